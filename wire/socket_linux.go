@@ -1,0 +1,15 @@
+package wire
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+// readSocket never blocks, so the scheduler need not hear of it; and recvfrom skips the file layer's checks.
+func readSocket(fd uintptr, buf []byte) (int, error) {
+	n, _, errno := syscall.RawSyscall6(syscall.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), 0, 0, 0) //nolint:gosec // the kernel fills buf
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}

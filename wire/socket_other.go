@@ -1,0 +1,7 @@
+//go:build !linux
+
+package wire
+
+import "syscall"
+
+func readSocket(fd uintptr, buf []byte) (int, error) { return syscall.Read(int(fd), buf) }

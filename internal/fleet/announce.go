@@ -149,6 +149,10 @@ func (n *Node) review(w *openWrite) {
 			return
 		}
 	}
+	if !n.view.pinned && !n.heard() {
+		n.renewSoon()
+		return
+	}
 	w.waiting = false
 	close(w.cleared)
 }

@@ -3,10 +3,8 @@ package fleet
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -58,30 +56,6 @@ func newLink(address string, id Identity, t timing, receive func([]byte), onHeal
 	}
 	l.err.Store(&errUnlinked)
 	return l, nil
-}
-
-func parseRedisURL(address string) (option rueidis.ClientOption, err error) {
-	// Errors of both parsers quote parts of the URL, which may be parts of its password.
-	malformed := errors.New("it must look like redis://user:password@host:6379/0, with special characters percent-encoded")
-	u, err := url.Parse(address)
-	if err != nil {
-		return option, malformed
-	}
-	if option, err = rueidis.ParseURL(address); err != nil {
-		return option, malformed
-	}
-	if option.TLSConfig != nil {
-		// Sentinels and clusters name further hosts, and each must be verified under its own name.
-		option.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: option.TLSConfig.InsecureSkipVerify} //nolint:gosec // only if the URL says so
-	}
-	option.Sentinel.TLSConfig = option.TLSConfig
-	option.Sentinel.Username, option.Sentinel.Password = u.Query().Get("sentinel_username"), u.Query().Get("sentinel_password")
-	option.Dialer.Timeout = cmp.Or(option.Dialer.Timeout, 2*time.Second)
-	option.Sentinel.Dialer = option.Dialer
-	option.ClientName = cmp.Or(option.ClientName, "pgmemo")
-	option.DisableCache, option.DisableRetry, option.PipelineMultiplex = true, true, -1
-	option.ReadBufferEachConn, option.WriteBufferEachConn = 64<<10, 64<<10
-	return option, nil
 }
 
 // health is nil while messages get through.

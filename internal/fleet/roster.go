@@ -53,6 +53,8 @@ type roll struct {
 	sent cache.Time
 	// own is the badge that this node showed from before sent.
 	own badge
+	// pinned says that the connection has no idle timeout.
+	pinned bool
 	// peers has the other members by the process ID of their connections.
 	peers map[uint32]badge
 	// alive says which of the backends asked about still exist.
@@ -125,7 +127,7 @@ func (r *roster) call(ctx context.Context, own badge, idle time.Duration, backen
 		}
 		r.shown, r.idle = own, idle
 	}
-	out := roll{sent: cache.Now(), own: own, peers: map[uint32]badge{}, alive: map[uint32]bool{}}
+	out := roll{sent: cache.Now(), own: own, pinned: idle == 0, peers: map[uint32]badge{}, alive: map[uint32]bool{}}
 	pids := make([]string, len(backends))
 	for i, pid := range backends {
 		out.alive[pid], pids[i] = false, strconv.Itoa(int(int32(pid)))

@@ -37,6 +37,10 @@ type view struct {
 	writable cache.Time
 	// joinable is when every node that has left the roster has stopped announcing writes.
 	joinable cache.Time
+	// pinned says that Postgres keeps this node on the roster even if it is paused.
+	pinned bool
+	// sequence is the node's last write before the last roll.
+	sequence uint64
 }
 
 func (v *view) has(node nodeID) bool {
@@ -90,9 +94,8 @@ func (n *Node) prepareCall(pid uint32) (own badge, idle time.Duration, backends 
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.view.pid = pid
-	linked := n.link.health() == nil
 	switch {
-	case !linked:
+	case n.link.health() != nil:
 		n.leaveSeat()
 	case n.seat.number == 0:
 		n.seat = seat{number: uint32(random()>>33) + 1}
@@ -103,16 +106,23 @@ func (n *Node) prepareCall(pid uint32) (own badge, idle time.Duration, backends 
 			own.Expels |= id.bit()
 		}
 	}
-	// Postgres takes a paused node off the roster, so that others can join. But
-	// one whose writes a member does not hear of must stay: nobody could pass them on.
-	heard := linked && own.Expels == 0
-	for pid, b := range n.view.peers {
-		heard = heard && n.readers[seatOf(pid, b)] != nil
+	// Postgres takes a paused node off the roster, so that others can join. But one
+	// with writes that a member has not heard of must stay: nobody may be able to pass them on.
+	if writing := len(n.open) > 0 || n.sequence != n.view.sequence; !writing || n.heard() {
+		idle, n.view.pinned = n.opts.Lease, false
 	}
-	if heard {
-		idle = n.opts.Lease
-	}
+	n.view.sequence = n.sequence
 	return own, idle, n.orphanBackends()
+}
+
+// heard reports whether announcements reach every member.
+func (n *Node) heard() bool {
+	for pid, b := range n.view.peers {
+		if n.readers[seatOf(pid, b)] == nil {
+			return false
+		}
+	}
+	return n.link.health() == nil
 }
 
 // observe renews the view and the seat from a roll.
@@ -154,7 +164,8 @@ func (n *Node) updateView(roll roll, now cache.Time, first bool) {
 			n.seat.restartRound()
 		}
 	}
-	v.err, v.peers, v.until = nil, roll.peers, roll.sent+cache.Time(n.timing.term())
+	v.err, v.peers, v.pinned = nil, roll.peers, roll.pinned
+	v.until = roll.sent + cache.Time(n.timing.term())
 }
 
 func (n *Node) loseRoster(ctx context.Context, err error) {

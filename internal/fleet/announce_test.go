@@ -36,7 +36,7 @@ func TestWriteIsBusyEverywhereUntilDone(t *testing.T) {
 	for range 30 {
 		checkWrites(t, nodes...)
 	}
-	sent := Write{Database: "shop", Slots: []slot.ID{1, 2}, Effects: query.Rows | query.Schema, NewKeys: true, Backend: 7}
+	sent := Write{Database: "shop", Slots: []slot.ID{1, 2}, Effects: query.Rows | query.Schema, Backend: 7}
 	_, err := nodes[0].Announce(t.Context(), sent)
 	must(t, err)
 	eventually(t, "the write arrives whole", func() bool { return reflect.DeepEqual(*nodes[1].last.Load(), sent) })

@@ -14,8 +14,6 @@ import (
 const (
 	identityPrefix = "pgmemo node "
 	strangerPeriod = time.Minute
-	// strangerDelay leaves time for the first clients to come, and with them the node's own connections.
-	strangerDelay = 5 * time.Second
 )
 
 // Identity names a node and its fleet to whoever reads pg_stat_activity.
@@ -72,11 +70,18 @@ func (id Identity) Strangers(ctx context.Context, conn *pgconn.PgConn) ([]Strang
 	return strangers, nil
 }
 
-// WatchStrangers logs each stranger once, until ctx ends. It is connected only while it looks.
-func (id Identity) WatchStrangers(ctx context.Context, postgres func(database string) *pgconn.Config, log *slog.Logger) {
+// WatchStrangers logs each stranger once, until ctx ends. It looks whenever wake
+// receives and once a minute after that, and is connected only while it does.
+func (id Identity) WatchStrangers(ctx context.Context, config *pgconn.Config, wake <-chan struct{}, log *slog.Logger) {
 	var known map[Stranger]bool
-	for sleep(ctx, strangerDelay); ctx.Err() == nil; sleep(ctx, strangerPeriod) {
-		strangers, err := id.lookForStrangers(ctx, postgres(""))
+	for due := (<-chan time.Time)(nil); ; due = time.After(strangerPeriod) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-wake:
+		case <-due:
+		}
+		strangers, err := id.lookForStrangers(ctx, config)
 		if err != nil {
 			log.Debug("could not look for other pgmemo nodes", "error", err)
 			continue
@@ -94,7 +99,7 @@ func (id Identity) WatchStrangers(ctx context.Context, postgres func(database st
 }
 
 func (id Identity) lookForStrangers(ctx context.Context, config *pgconn.Config) ([]Stranger, error) {
-	ctx, cancel := context.WithTimeout(ctx, strangerDelay)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	conn, err := connect(ctx, config, nil)
 	if err != nil {

@@ -43,6 +43,7 @@ type link struct {
 	// store is a connection apart, so that large results do not hold up acknowledgements.
 	store atomic.Pointer[rueidis.Client]
 	err   atomic.Pointer[error]
+	trip  atomic.Int64
 }
 
 func newLink(address string, id Identity, t timing, receive func([]byte), onHealth func()) (*link, error) {
@@ -176,10 +177,12 @@ func (l *link) flush(client rueidis.Client, first envelope) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), l.timing.term())
 	defer cancel()
+	started := time.Now()
 	for _, result := range client.DoMulti(ctx, batch...) {
 		if err := result.Error(); err != nil {
 			return err
 		}
 	}
+	l.trip.Store((7*l.trip.Load() + int64(time.Since(started))) / 8)
 	return nil
 }

@@ -22,7 +22,7 @@ const (
 	kindWelcome                  // id: that round; notices: the open writes
 	kindBye
 	kindWait  // numbers: a lease's token; reply to id when it ends
-	kindVouch // numbers: a record's digest; reply to id with its age, or with nothing
+	kindVouch // numbers: a record's digest; reply to id with its age and 1 if it is current, or with nothing
 	kindReply // id, numbers
 )
 
@@ -42,11 +42,7 @@ func (m message) encode() []byte {
 	b = appendWords(b, m.realm, uint64(m.from), m.id)
 	b = appendList(b, m.numbers)
 	for _, n := range m.notices {
-		var newKeys uint64
-		if n.write.NewKeys {
-			newKeys = 1
-		}
-		b = appendWords(b, uint64(n.id.node), n.id.sequence, uint64(n.write.Effects), newKeys, uint64(n.write.Backend))
+		b = appendWords(b, uint64(n.id.node), n.id.sequence, uint64(n.write.Effects), uint64(n.write.Backend))
 		b = appendList(b, n.write.Slots)
 		b = append(appendWords(b, uint64(len(n.write.Database))), n.write.Database...)
 	}
@@ -64,7 +60,7 @@ func decodeMessage(data []byte) (m message, ok bool) {
 		m.notices = append(m.notices, notice{
 			id: writeID{nodeID(d.word()), d.word()},
 			write: Write{
-				Effects: query.Effects(d.word()), NewKeys: d.word() != 0, Backend: uint32(d.word()),
+				Effects: query.Effects(d.word()), Backend: uint32(d.word()),
 				Slots: d.list(), Database: string(d.take(d.word(), 1)),
 			},
 		})

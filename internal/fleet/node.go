@@ -42,6 +42,8 @@ type Options struct {
 	// Name tells apart fleets that share a Postgres server or a Redis.
 	Name         string
 	ShareResults bool
+	// ShareBytes bounds what this node keeps in Redis for longer than a lease. Zero means no bound.
+	ShareBytes int64
 	// Lease is the longest that a failed node delays a write. Zero means DefaultLease.
 	Lease time.Duration
 	// Postgres returns pgmemo's own login to a database; "" is the upstream's own.
@@ -60,8 +62,6 @@ type Write struct {
 	Database string
 	Slots    []slot.ID
 	Effects  query.Effects
-	// NewKeys says that a key which a filter calls absent may appear.
-	NewKeys bool
 	// Backend is the process ID of the upstream backend that will commit, if any.
 	// Should the writing node vanish, the write stays open for as long as that backend lives.
 	Backend uint32
@@ -141,7 +141,7 @@ func New(opts Options) (*Node, error) {
 		view:     view{err: errors.New("not connected yet")},
 		open:     map[uint64]*openWrite{},
 		holds:    map[writeID]*hold{},
-		tier:     tier{leases: map[uint64]*Lease{}, calls: map[uint64]chan message{}},
+		tier:     tier{leases: map[uint64]*Lease{}, calls: map[uint64]chan message{}, stored: map[int64]int64{}},
 	}
 	var err error
 	if n.link, err = newLink(opts.Redis, n.identity, n.timing, n.receive, n.renewSoon); err != nil {
@@ -174,6 +174,9 @@ func (n *Node) Serving(now time.Time) bool { return n.ServingAt(cache.At(now)) }
 
 // ServingAt is Serving for a reading of cache.Now.
 func (n *Node) ServingAt(now cache.Time) bool { return now < n.servingUntil.Load() }
+
+// Trip is how long a round trip to Redis has lately taken.
+func (n *Node) Trip() time.Duration { return time.Duration(n.link.trip.Load()) }
 
 // Identity returns the name by which other nodes know this one.
 func (n *Node) Identity() Identity { return n.identity }

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/rueidis"
@@ -17,9 +16,8 @@ import (
 const (
 	// maxLife bounds how long Redis keeps a result.
 	maxLife = time.Hour
-	// maxLetdowns is how many records and leases may come to nothing before a read goes upstream
-	// by itself. Without a bound, readers of a key that cannot be kept would queue one behind the other.
-	maxLetdowns = 3
+	// maxRejected is how many values of one key a read may find useless before it goes upstream by itself.
+	maxRejected = 3
 )
 
 var (
@@ -44,8 +42,8 @@ return 1`)
 type Shared struct {
 	Payload []byte
 	Slots   []slot.ID
-	// Sent is, for a fetched result, a time by this node's clock from before its query was sent.
-	Sent cache.Time
+	// Proof is set for a fetched result.
+	Proof
 
 	digest digest
 }
@@ -55,17 +53,18 @@ type Shared struct {
 //
 // A peer has vouched for the result at some moment during the call, so the caller
 // may treat it as the answer to a query of its own that was sent at the call's start.
-// Origin names whatever else two nodes must agree on to share an answer.
-func (n *Node) Fetch(ctx context.Context, key []byte, origin string) (*Shared, *Lease) {
+// Origin names whatever else two nodes must agree on to share an answer, and
+// accept says whether a result is recent enough.
+func (n *Node) Fetch(ctx context.Context, key []byte, origin string, accept func(*Shared) bool) (*Shared, *Lease) {
 	if !n.opts.ShareResults {
 		return nil, nil
 	}
 	name := n.resultName(key, origin)
-	mine := record{tag: tagLease, node: n.identity.node, token: random()}
 	var rejected []byte
-	for letdowns := 0; letdowns <= maxLetdowns && n.ServingAt(cache.Now()); {
-		lease := n.newLease(name, mine)
-		held, left, err := n.claim(ctx, name, mine, rejected)
+	waited := false
+	for rejections := 0; rejections <= maxRejected && n.ServingAt(cache.Now()); {
+		lease := n.newLease(name)
+		held, left, err := n.claim(ctx, name, lease.record, rejected)
 		if err == nil && held == nil {
 			go lease.keep()
 			return nil, lease
@@ -77,21 +76,23 @@ func (n *Node) Fetch(ctx context.Context, key []byte, origin string) (*Shared, *
 		r, ok := decodeRecord(held)
 		// The caller would not ask if what this node has, or is fetching, were good enough.
 		ok = ok && r.node != n.identity.node
-		if ok && r.tag == tagLease && left > 0 && left <= MaxLease {
-			// A holder that is still at work renews its lease, which is no letdown.
-			if n.call(ctx, r.node, message{kind: kindWait, numbers: []uint64{r.token}}, 1, left) != nil {
-				rejected = held
-				letdowns++
-			}
-			continue
-		}
-		if ok && r.tag == tagRecord {
-			if shared := n.adopt(ctx, r, digestOf(name, held)); shared != nil {
+		switch {
+		case ok && r.tag == tagRecord:
+			if shared := n.adopt(ctx, r, digestOf(name, held)); shared != nil && accept(shared) {
 				return shared, nil
+			}
+		case ok && left > 0 && left <= MaxLease+time.Millisecond:
+			if waited {
+				// Or the readers of a result that cannot be shared would queue one behind the other.
+				return nil, nil
+			}
+			// With no reply, the lease has either been renewed or run out.
+			if waited = n.call(ctx, r.node, message{kind: kindWait, numbers: []uint64{r.token}}, 1, left) != nil; !waited {
+				continue
 			}
 		}
 		rejected = held[:min(len(held), headSize)]
-		letdowns++
+		rejections++
 	}
 	return nil, nil
 }
@@ -127,7 +128,7 @@ func (n *Node) script(ctx context.Context, script *rueidis.Lua, name string, lea
 	}
 	ctx, cancel := context.WithTimeout(ctx, n.timing.patience())
 	defer cancel()
-	args := []string{string(lease), strconv.FormatInt(max(life.Milliseconds(), 1), 10), rueidis.BinaryString(value)}
+	args := []string{string(lease), strconv.FormatInt(life.Milliseconds(), 10), rueidis.BinaryString(value)}
 	return script.Exec(ctx, *store, []string{name}, args).ToMessage()
 }
 
@@ -140,86 +141,9 @@ func (n *Node) adopt(ctx context.Context, r record, d digest) *Shared {
 	}
 	n.mu.Unlock()
 	asked := cache.Now()
-	age := n.call(ctx, to, message{kind: kindVouch, numbers: d[:]}, count, n.timing.patience())
-	if age == nil || age[0] >= uint64(asked) {
+	reply := n.call(ctx, to, message{kind: kindVouch, numbers: d[:]}, count, n.timing.patience())
+	if len(reply) != 2 || reply[0] >= uint64(asked) {
 		return nil
 	}
-	return &Shared{Payload: r.payload, Slots: r.slots, Sent: asked - cache.Time(age[0]), digest: d}
-}
-
-// Lease is the right to fetch one key for the fleet. It is renewed until it is
-// ended by Publish or Abandon, which do not block. A nil Lease does nothing.
-type Lease struct {
-	node   *Node
-	name   string
-	record record
-	ended  atomic.Bool
-	// outcome receives the record to publish, or none.
-	outcome chan publication
-	// waiters is guarded by the tier's lock.
-	waiters map[uint64]message
-}
-
-type publication struct {
-	shared *Shared
-	life   time.Duration
-	vouch  Vouch
-}
-
-// newLease comes before the claim, since a waiter's message may overtake Redis's answer.
-func (n *Node) newLease(name string, r record) *Lease {
-	l := &Lease{node: n, name: name, record: r, outcome: make(chan publication, 1), waiters: map[uint64]message{}}
-	n.tier.mu.Lock()
-	defer n.tier.mu.Unlock()
-	n.tier.leases[r.token] = l
-	return l
-}
-
-// Publish shares the result for at most life, unless the lease has been lost.
-func (l *Lease) Publish(s Shared, life time.Duration, vouch Vouch) {
-	l.end(publication{&s, min(life, maxLife), vouch})
-}
-
-// Abandon lets another node fetch the key. After Publish it does nothing.
-func (l *Lease) Abandon() { l.end(publication{}) }
-
-func (l *Lease) end(p publication) {
-	if l != nil && !l.ended.Swap(true) {
-		l.outcome <- p
-	}
-}
-
-func (l *Lease) keep() {
-	defer l.wake()
-	n, mine := l.node, l.record.encode()
-	// A replacement that fails needs no answer: the lease runs out, and waiters fetch for themselves.
-	replace := func(value []byte, life time.Duration) {
-		_, _ = n.script(context.Background(), replaceScript, l.name, mine, life, value)
-	}
-	ticker := time.NewTicker(n.opts.Lease / 4)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			replace(mine, n.opts.Lease)
-		case p := <-l.outcome:
-			var value []byte
-			if p.shared != nil {
-				value = record{tagRecord, l.record.node, l.record.token, p.shared.Slots, p.shared.Payload}.encode()
-				n.tier.offer(digestOf(l.name, value), len(p.shared.Slots), p.vouch)
-			}
-			replace(value, p.life)
-			return
-		}
-	}
-}
-
-func (l *Lease) wake() {
-	t := &l.node.tier
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.leases, l.record.token)
-	for _, m := range l.waiters {
-		l.node.reply(m, 1)
-	}
+	return &Shared{Payload: r.payload, Slots: r.slots, Proof: Proof{asked - cache.Time(reply[0]), reply[1] == 1}, digest: d}
 }

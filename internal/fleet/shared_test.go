@@ -14,17 +14,19 @@ import (
 
 var key = []byte("select 1")
 
+func anyAge(*Shared) bool { return true }
+
 // patient keeps a busy test machine from turning an answer into a timeout.
 func patient(o *Options) { o.Lease = 3 * testLease }
 
 func (m *member) vouch(sent cache.Time, ids ...slot.ID) Vouch {
 	stamp := m.clock.Now()
-	return func(context.Context) (cache.Time, bool) { return sent, m.clock.Fresh(ids, stamp) }
+	return func(context.Context) (Proof, bool) { return Proof{Sent: sent}, m.clock.Fresh(ids, stamp) }
 }
 
 func (m *member) lead() *Lease {
 	m.t.Helper()
-	shared, lease := m.Fetch(m.t.Context(), key, "origin")
+	shared, lease := m.Fetch(m.t.Context(), key, "origin", anyAge)
 	if shared != nil || lease == nil {
 		m.t.Fatalf("got %+v and lease %v, want only a lease", shared, lease)
 	}
@@ -38,7 +40,7 @@ func (m *member) publish(lease *Lease, payload string) {
 
 func (m *member) expect(payload string) *Shared {
 	m.t.Helper()
-	shared, lease := m.Fetch(m.t.Context(), key, "origin")
+	shared, lease := m.Fetch(m.t.Context(), key, "origin", anyAge)
 	if shared == nil || lease != nil || string(shared.Payload) != payload || !slices.Equal(shared.Slots, []slot.ID{1}) {
 		m.t.Fatalf("got %+v and lease %v, want %q", shared, lease, payload)
 	}
@@ -57,7 +59,7 @@ func TestOneNodeFetchesAndTheOthersAreWoken(t *testing.T) {
 	results := make(chan *Shared, 2)
 	for _, m := range nodes[1:] {
 		go func() {
-			shared, lease := m.Fetch(t.Context(), key, "origin")
+			shared, lease := m.Fetch(t.Context(), key, "origin", anyAge)
 			lease.Abandon()
 			results <- shared
 		}()
@@ -125,7 +127,7 @@ func TestAbandonedLeasePassesOn(t *testing.T) {
 	var next atomic.Pointer[Lease]
 	var waiter sync.WaitGroup
 	waiter.Go(func() {
-		_, lease := nodes[1].Fetch(t.Context(), key, "origin")
+		_, lease := nodes[1].Fetch(t.Context(), key, "origin", anyAge)
 		next.Store(lease)
 	})
 	eventually(t, "the other node waits", func() bool { return lease.waiting() > 0 })
@@ -143,7 +145,7 @@ func TestWaiterCanLeave(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var waiter sync.WaitGroup
 	waiter.Go(func() {
-		if shared, lease := nodes[1].Fetch(ctx, key, "origin"); shared != nil || lease != nil {
+		if shared, lease := nodes[1].Fetch(ctx, key, "origin", anyAge); shared != nil || lease != nil {
 			t.Errorf("got %v and %v", shared, lease)
 		}
 	})
@@ -173,7 +175,7 @@ func TestDamagedOrForeignRecordIsAMiss(t *testing.T) {
 	}
 	nodes[0].publish(nodes[0].lead(), "rows")
 	nodes[1].expect("rows")
-	shared, lease := nodes[1].Fetch(t.Context(), key, "another timeline")
+	shared, lease := nodes[1].Fetch(t.Context(), key, "another timeline", anyAge)
 	if lease.Abandon(); shared != nil {
 		t.Error("a result crossed origins")
 	}
@@ -182,10 +184,32 @@ func TestDamagedOrForeignRecordIsAMiss(t *testing.T) {
 func TestNothingIsKeptInRedisWithoutShareResults(t *testing.T) {
 	s := newSite(t)
 	nodes := s.fleet(2, func(o *Options) { o.ShareResults = false })
-	_, lease := nodes[0].Fetch(t.Context(), key, "origin")
+	_, lease := nodes[0].Fetch(t.Context(), key, "origin", anyAge)
 	nodes[0].publish(lease, "rows")
 	checkWrites(t, nodes...)
 	if keys, err := command(t, redisClient(t, s.redis), "DBSIZE").AsInt64(); keys != 0 || err != nil || lease != nil {
 		t.Fatalf("Redis has %d keys (%v), and the lease is %v", keys, err, lease)
+	}
+}
+
+func TestResultThatIsTooOldIsRefetched(t *testing.T) {
+	nodes := newSite(t).fleet(2, patient)
+	nodes[0].publish(nodes[0].lead(), "rows")
+	nodes[1].expect("rows")
+	shared, lease := nodes[1].Fetch(t.Context(), key, "origin", func(*Shared) bool { return false })
+	if lease.Abandon(); shared != nil || lease == nil {
+		t.Fatalf("got %+v and lease %v, want only a lease", shared, lease)
+	}
+}
+
+func TestResultsPastTheBudgetAreKeptOnlyForTheirWaiters(t *testing.T) {
+	s := newSite(t)
+	nodes := s.fleet(2, patient, func(o *Options) { o.ShareBytes = 1 })
+	lease := nodes[0].lead()
+	nodes[0].publish(lease, "rows")
+	nodes[1].expect("rows")
+	left, err := command(t, redisClient(t, s.redis), "PTTL", lease.name).AsInt64()
+	if err != nil || left > nodes[0].opts.Lease.Milliseconds() {
+		t.Fatalf("the result has %d ms left (%v)", left, err)
 	}
 }

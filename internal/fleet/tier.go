@@ -16,9 +16,17 @@ const (
 	maxVouching = 1024
 )
 
-// Vouch says whether a result is still current, given all that had happened when
-// it was called, and if so when its query was sent. It may block until ctx ends.
-type Vouch func(ctx context.Context) (sent cache.Time, ok bool)
+// Vouch says whether a result has survived every write through the fleet, and every
+// change of the schema, from before it was called. It may block until ctx ends.
+type Vouch func(ctx context.Context) (p Proof, ok bool)
+
+// Proof is what a node that vouches knows of a result.
+type Proof struct {
+	// Sent is a time, by this node's clock, from before the query was sent.
+	Sent cache.Time
+	// Current says that the result has survived outside changes to rows as well.
+	Current bool
+}
 
 // tier is a node's part in the shared results.
 type tier struct {
@@ -29,6 +37,27 @@ type tier struct {
 	vouching      int
 	leases        map[uint64]*Lease
 	calls         map[uint64]chan message
+	// stored counts the bytes published, by the minute in which they expire.
+	stored map[int64]int64
+}
+
+// book reports whether Redis may keep that many more bytes for so long.
+func (t *tier) book(size int, life time.Duration, limit int64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now, total := cache.Now(), int64(size)
+	for minute, bytes := range t.stored {
+		if minute < now/int64(time.Minute) {
+			delete(t.stored, minute)
+		} else {
+			total += bytes
+		}
+	}
+	if limit > 0 && total > limit {
+		return false
+	}
+	t.stored[(now+int64(life))/int64(time.Minute)] += int64(size)
+	return true
 }
 
 func (t *tier) offer(d digest, slots int, vouch Vouch) {
@@ -114,10 +143,13 @@ func (n *Node) onVouch(m message) {
 	go func() {
 		ctx, cancel := context.WithTimeout(context.Background(), n.timing.patience())
 		defer cancel()
-		if sent, ok := vouch(ctx); ok {
-			n.reply(m, uint64(cache.Now()-sent))
-		} else {
+		switch p, ok := vouch(ctx); {
+		case !ok:
 			n.reply(m)
+		case p.Current:
+			n.reply(m, uint64(cache.Now()-p.Sent), 1)
+		default:
+			n.reply(m, uint64(cache.Now()-p.Sent), 0)
 		}
 		t.mu.Lock()
 		defer t.mu.Unlock()

@@ -26,9 +26,9 @@ func checkFleet(t *testing.T, nodes []*member) {
 	for i := range 10 {
 		eventually(t, "a result is shared", func() bool {
 			key := fmt.Append(nil, i, random())
-			_, lease := nodes[0].Fetch(t.Context(), key, "")
+			_, lease := nodes[0].Fetch(t.Context(), key, "", anyAge)
 			nodes[0].publish(lease, "rows")
-			shared, lease := nodes[1].Fetch(t.Context(), key, "")
+			shared, lease := nodes[1].Fetch(t.Context(), key, "", anyAge)
 			lease.Abandon()
 			return shared != nil && string(shared.Payload) == "rows"
 		})

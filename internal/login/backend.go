@@ -81,6 +81,9 @@ func start(ctx context.Context, r route, conn net.Conn, startup []byte) (*backen
 
 func (b *backend) receive() (wire.Message, error) {
 	m, err := readMessage(b.conn)
+	if errors.Is(err, errLength) {
+		return nil, errors.New("the upstream does not speak the Postgres protocol")
+	}
 	if err == nil && m.Type() == wire.ErrorResponse {
 		return nil, decodeVerdict(m)
 	}

@@ -33,6 +33,8 @@ const (
 	codeCannotConnectNow     = "57P03"
 )
 
+var errLength = refusal(codeProtocolViolation, "invalid message length during login")
+
 // readMessage reads one message and not a byte more.
 func readMessage(r io.Reader) (wire.Message, error) {
 	var header [wire.HeaderSize]byte
@@ -41,7 +43,7 @@ func readMessage(r io.Reader) (wire.Message, error) {
 	}
 	length := binary.BigEndian.Uint32(header[1:])
 	if length < 4 || length > maxMessage {
-		return nil, refusal(codeProtocolViolation, "invalid message length during login")
+		return nil, errLength
 	}
 	m := make(wire.Message, 1+length)
 	copy(m, header[:])

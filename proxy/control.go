@@ -95,7 +95,7 @@ func (s *Server) Purge(ctx context.Context, p stats.Purge) error {
 	}
 	c := s.database(s.ownDatabase()).beginCommit(slots, 0, nil)
 	defer c.finish()
-	return s.peers.announce(ctx, c)
+	return s.peers.announce(ctx, c, 0)
 }
 
 // tableSlots finds the table in every selected database that is in use.

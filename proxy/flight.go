@@ -5,6 +5,7 @@ import (
 
 	"github.com/pgmemo/pgmemo/cache"
 	"github.com/pgmemo/pgmemo/internal/stats"
+	"github.com/pgmemo/pgmemo/wire"
 )
 
 const (
@@ -39,8 +40,8 @@ func (s *session) fly(c *call, f *fill, found *lookup, waited *waiting) (led, ag
 		return false, true, nil
 	}
 	f.flight = own
-	if answered := s.askPeers(c, f); answered {
-		return false, false, nil
+	if answered, err := s.askPeers(c, f, found.entry, waited); answered || err != nil {
+		return false, false, err
 	}
 	return true, false, nil
 }
@@ -61,11 +62,39 @@ func (s *session) waitFor(c *call, flight *cache.Flight, waited *waiting) (again
 		waited.alone = true
 		return true, nil
 	}
+	joined := cache.Now()
+	if landed, failure := s.waitForOther(c, flight.Done(), waited); failure != nil {
+		return false, s.refuse(failure)
+	} else if !landed {
+		waited.stalled, waited.alone = flight, s.impatient(c)
+		return true, nil
+	}
+	e, retry := flight.Result()
+	if e == nil {
+		waited.alone = !retry
+		return true, nil
+	}
+	// An answer from the fleet may be older than its flight.
+	if e.Sent < flight.Sent {
+		if life, _ := s.life(c, e.Sent, e.Empty, cache.Now()); time.Duration(joined-e.Sent) >= life {
+			return true, nil
+		}
+	}
+	if s.client != nil {
+		s.deliver(c, e, stats.Collapsed)
+	}
+	return false, nil
+}
+
+func (s *session) impatient(c *call) bool { return s.pinned || c.state.lockTimeout > 0 }
+
+// waitForOther waits for someone else's fetch, as long as the session's timeouts allow.
+func (s *session) waitForOther(c *call, done <-chan struct{}, waited *waiting) (landed bool, failure wire.Message) {
 	if waited.since == 0 {
 		waited.since = cache.Now()
 	}
-	patience, impatient := stallTime, s.pinned || c.state.lockTimeout > 0
-	if impatient {
+	patience := stallTime
+	if s.impatient(c) {
 		patience = lockedPatience
 	}
 	if c.state.lockTimeout > 0 {
@@ -75,25 +104,14 @@ func (s *session) waitFor(c *call, flight *cache.Flight, waited *waiting) (again
 	if limit := c.state.statementTimeout; limit > 0 && limit-since(waited.since) <= patience {
 		patience, timesOut = limit-since(waited.since), true
 	}
-	switch s.waitOn(flight.Done(), patience) {
-	case interrupted:
-		return false, s.refuse(cancelledByUser)
-	case timedOut:
-		if timesOut {
-			return false, s.refuse(cancelledByTimeout)
-		}
-		waited.stalled, waited.alone = flight, impatient
-		return true, nil
+	switch result := s.waitOn(done, patience); {
+	case result == interrupted:
+		return false, cancelledByUser
+	case result == timedOut && timesOut:
+		return false, cancelledByTimeout
+	default:
+		return result == arrived, nil
 	}
-	e, retry := flight.Result()
-	if e == nil {
-		waited.alone = !retry
-		return true, nil
-	}
-	if s.client != nil {
-		s.deliver(c, e, stats.Collapsed)
-	}
-	return false, nil
 }
 
 type waitResult uint8

@@ -32,8 +32,9 @@ func (s *session) forward(c *call, f *fill) error {
 	// From here on no earlier ReadyForQuery may be taken for the end of this statement's transaction.
 	s.link.batchOpen = true
 	if effects&query.ReleasesDatabase != 0 {
-		var released []*database
-		s.unlocked(func() { released = s.server.stayOutOf(c.shape.Databases()) })
+		var released []func()
+		names, backend := c.shape.Databases(c.args.Text), s.link.upstream.Key.PID
+		s.unlocked(func() { released = s.server.peers.vacate(s.ctx, names, backend) })
 		s.releases = append(s.releases, released...)
 	}
 	p, err := s.noteEffects(c, effects)
@@ -205,8 +206,8 @@ func (s *session) sendRun(m []byte, p portal, r reply) error {
 }
 
 func (s *session) endReleases() {
-	for _, d := range s.releases {
-		d.allowBack()
+	for _, allowBack := range s.releases {
+		allowBack()
 	}
 	s.releases = nil
 }

@@ -41,7 +41,7 @@ func (s *session) lookUp(c *call, now cache.Time) lookup {
 	found := lookup{entry: e, trusted: doubt == "", cause: doubt}
 	clock := s.server.clock
 	switch {
-	case doubt != "" && doubt != causeUnwatched:
+	case doubt != "" && doubt != causeUnwatched && doubt != causeNoLease:
 		return found
 	case e == nil:
 		found.cause = stats.CauseCold
@@ -109,9 +109,7 @@ func (s *session) life(c *call, sent cache.Time, empty bool, now cache.Time) (tt
 func (s *session) doubt(c *call, worth time.Duration, now cache.Time) string {
 	d := s.db
 	// A commit raises the debt before it stops being blind, so the two are read in the other order.
-	switch {
-	case !s.server.peers.serving(now):
-		return causeNoLease
+	switch leased := s.server.peers.serving(now); {
 	case d.blind.Load() > 0:
 		return causeUnknown
 	case !d.debt.paidUp() && (!d.watched(now) || !s.settle(c.state.generation, worth)):
@@ -120,6 +118,8 @@ func (s *session) doubt(c *call, worth time.Duration, now cache.Time) string {
 		return causeSchema
 	case !d.watched(now):
 		return causeUnwatched
+	case !leased:
+		return causeNoLease
 	}
 	return ""
 }

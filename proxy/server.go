@@ -104,7 +104,7 @@ func (s *Server) Start(ctx context.Context) error {
 		_ = s.Shutdown(ctx) // nobody is connected
 		return err
 	}
-	s.peers.start(ctx)
+	s.peers.start()
 	s.workers.Go(s.tidy)
 	for _, listener := range s.listeners {
 		s.workers.Go(func() { s.accept(listener) })

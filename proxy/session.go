@@ -67,7 +67,7 @@ type session struct {
 	held       held
 	call       call
 	// releases are the databases that pgmemo stays out of until the statement in progress is done.
-	releases []*database
+	releases []func()
 }
 
 func (s *Server) newSession(client net.Conn, o *origin, db *database) *session {

@@ -65,7 +65,7 @@ func (w *watch) run(opened context.CancelFunc) {
 	_ = w.catalog.Check(w.ctx) // if it fails, reads miss until one succeeds
 	d.regenerate(w, true)
 	opened()
-	d.server.peers.lookForStrangers(w)
+	d.server.peers.lookForStrangers()
 	<-w.ctx.Done()
 	// No generation may add to running from here on.
 	d.mu.Lock()
@@ -80,7 +80,7 @@ func (w *watch) openCatalog(giveUpWaiting context.CancelFunc) bool {
 	options := catalog.Options{Log: d.log, OnChange: func() { d.regenerate(w, false) }, OnChecked: w.onChecked}
 	for wait := 50 * time.Millisecond; ; wait = min(2*wait, maxOpenRetry) {
 		ctx, cancel := context.WithTimeout(w.ctx, openPatience)
-		opened, err := catalog.Open(ctx, d.server.gate.Own(d.name), options)
+		opened, err := catalog.Open(ctx, d.server.peers.named(d.name), options)
 		cancel()
 		if err == nil {
 			w.catalog = opened

@@ -9,7 +9,7 @@ import (
 )
 
 var sample = message{kind: kindWelcome, realm: 1, from: 2, id: 3, numbers: []uint64{4, 5}, notices: []notice{
-	{writeID{6, 7}, Write{Database: "shop", Slots: []uint64{8, 9}, Effects: 10, Backend: 11}},
+	{writeID{6, 7}, Write{Database: "shop", Slots: []uint64{8, 9}, Effects: 10, Vacate: true, Backend: 11}},
 	{id: writeID{12, 13}},
 }}
 

@@ -42,7 +42,11 @@ func (m message) encode() []byte {
 	b = appendWords(b, m.realm, uint64(m.from), m.id)
 	b = appendList(b, m.numbers)
 	for _, n := range m.notices {
-		b = appendWords(b, uint64(n.id.node), n.id.sequence, uint64(n.write.Effects), uint64(n.write.Backend))
+		var vacate uint64
+		if n.write.Vacate {
+			vacate = 1
+		}
+		b = appendWords(b, uint64(n.id.node), n.id.sequence, uint64(n.write.Effects), vacate, uint64(n.write.Backend))
 		b = appendList(b, n.write.Slots)
 		b = append(appendWords(b, uint64(len(n.write.Database))), n.write.Database...)
 	}
@@ -60,7 +64,7 @@ func decodeMessage(data []byte) (m message, ok bool) {
 		m.notices = append(m.notices, notice{
 			id: writeID{nodeID(d.word()), d.word()},
 			write: Write{
-				Effects: query.Effects(d.word()), Backend: uint32(d.word()),
+				Effects: query.Effects(d.word()), Vacate: d.word() != 0, Backend: uint32(d.word()),
 				Slots: d.list(), Database: string(d.take(d.word(), 1)),
 			},
 		})

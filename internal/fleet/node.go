@@ -62,6 +62,8 @@ type Write struct {
 	Database string
 	Slots    []slot.ID
 	Effects  query.Effects
+	// Vacate asks nodes to keep their own connections out of the database meanwhile.
+	Vacate bool
 	// Backend is the process ID of the upstream backend that will commit, if any.
 	// Should the writing node vanish, the write stays open for as long as that backend lives.
 	Backend uint32

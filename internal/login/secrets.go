@@ -16,7 +16,7 @@ const (
 
 	mayReadSQL = `SELECT pg_catalog.has_column_privilege('pg_catalog.pg_authid', 'rolname', 'SELECT')
 		AND pg_catalog.has_column_privilege('pg_catalog.pg_authid', 'rolpassword', 'SELECT')`
-	secretSQL = `SELECT rolpassword FROM pg_catalog.pg_authid WHERE rolname OPERATOR(pg_catalog.=) $1`
+	storedSQL = `SELECT rolpassword FROM pg_catalog.pg_authid WHERE rolname OPERATOR(pg_catalog.=) $1`
 )
 
 // secrets reads roles' stored passwords with pgmemo's own login. A stale one
@@ -97,7 +97,7 @@ func (s *secrets) try(ctx context.Context, role string, fits func(stored string)
 	if remembered() {
 		return nil
 	}
-	stored, err := s.query(ctx, secretSQL, []byte(role))
+	stored, err := s.query(ctx, storedSQL, []byte(role))
 	if err != nil {
 		s.forget() // the grant may be gone
 		return err

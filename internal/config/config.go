@@ -185,7 +185,7 @@ func Default() *Config {
 		Cache:  Cache{Size: 256 * megabyte, MaxResult: megabyte, Jitter: 0.1},
 		Feed:   Feed{Mode: FeedAuto, MaxRetainedWAL: gigabyte},
 		Pool:   Pool{Mode: PoolSession, Size: 20, WaitTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute},
-		Fleet:  Fleet{ShareResults: true, Lease: time.Second},
+		Fleet:  Fleet{ShareResults: true, Lease: 2 * time.Second},
 		Limits: Limits{
 			Clients:        20000,
 			LoginTimeout:   time.Minute,

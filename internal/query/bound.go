@@ -8,7 +8,18 @@ const (
 	// maxTokens and maxDepth apply once lists are collapsed.
 	maxTokens = 200_000
 	maxDepth  = 3000
+	// maxWork bounds depth times tokens, since each level of the tree measures all that is below it.
+	maxWork = 25_000_000
 )
+
+// tooLarge reports whether collapsed tokens are beyond what the parser may be given.
+func tooLarge(tokens []token) bool {
+	if len(tokens) <= maxDepth {
+		return false
+	}
+	d := depth(tokens)
+	return len(tokens) > maxTokens || d > maxDepth || d*len(tokens) > maxWork
+}
 
 // nestsTooDeeply reports whether brackets nest further than maxNesting.
 func nestsTooDeeply(tokens []token) bool {
@@ -50,6 +61,9 @@ func depth(tokens []token) int {
 	pop := func() {
 		g, outer := &stack[len(stack)-1], &stack[len(stack)-2]
 		g.endTerm()
+		if g.isCase { // a real CASE has no chain: these words were labels
+			outer.chain, g.chain = outer.chain+g.chain, 0
+		}
 		outer.inner = max(outer.inner, g.chain+g.deepestTerm)
 		stack = stack[:len(stack)-1]
 	}

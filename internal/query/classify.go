@@ -45,7 +45,7 @@ func Classify(node *pg.Node) Statement {
 
 func classifySelect(n *pg.SelectStmt) Statement {
 	if onlyReleasesLocks(n) {
-		return Statement{Kind: Select}
+		return Statement{Kind: Utility}
 	}
 	first := n
 	for first.Larg != nil {
@@ -77,7 +77,8 @@ func onlyReleasesLocks(n *pg.SelectStmt) bool {
 
 func classifyExplain(n *pg.ExplainStmt) Statement {
 	// The option's value may be a literal, so ANALYZE false counts too.
-	if findOption(n.Options, "analyze") == nil {
+	// The arguments of EXECUTE are evaluated either way.
+	if findOption(n.Options, "analyze") == nil && len(n.Query.GetExecuteStmt().GetParams()) == 0 {
 		return Statement{Kind: Utility}
 	}
 	inner := Classify(n.Query)

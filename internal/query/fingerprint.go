@@ -1,6 +1,7 @@
 package query
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
@@ -24,14 +25,15 @@ func generalize(tokens []token) []token {
 		}
 		general = append(general, anyValue)
 	}
-	// Each round reaches lists one level further in, such as arrays in rows.
-	for range 3 {
-		c := collapse(general, 2)
-		if general = c.tokens; c.refs == nil {
-			break
-		}
+	return collapseNested(general)
+}
+
+// collapseNested collapses lists of any length, the innermost first.
+func collapseNested(tokens []token) []token {
+	if !slices.ContainsFunc(tokens, func(t token) bool { return t.is("in", "values", "array") }) {
+		return tokens
 	}
-	return general
+	return collapse(tokens, 2, collapseNested).tokens
 }
 
 func isKeywordValue(tokens []token, i int) bool {

@@ -25,9 +25,9 @@ const (
 
 var byteKinds = func() (kinds [256]uint8) {
 	// A vertical tab is left out: only some versions take it for a space.
-	for chars, kind := range map[string]uint8{
-		" \t\n\r\f": space, "0123456789": digit, "$": dollar, "_": letter,
-		"+-*/<>=": operator, "~!@#^&|`?%": operator | exotic, ",()[];": punctuation,
+	for kind, chars := range map[uint8]string{
+		space: " \t\n\r\f", digit: "0123456789", dollar: "$", letter: "_",
+		operator: "+-*/<>=", operator | exotic: "~!@#^&|`?%", punctuation: ",()[];",
 	} {
 		for _, c := range []byte(chars) {
 			kinds[c] = kind

@@ -9,8 +9,9 @@ type collapsed struct {
 
 // collapse shortens the IN lists, ARRAY lists and VALUES lists that have at least long elements.
 // Elements have the same form if they differ only in their parameters and in literals of one class.
+// inner, if given, rewrites each element first.
 // Brackets must not nest deeply: each level reads its tokens again.
-func collapse(tokens []token, long int) collapsed {
+func collapse(tokens []token, long int, inner func([]token) []token) collapsed {
 	c := collapsed{tokens: make([]token, 0, min(len(tokens), 256))}
 	for i := 0; i < len(tokens); {
 		c.tokens = append(c.tokens, tokens[i])
@@ -19,11 +20,14 @@ func collapse(tokens []token, long int) collapsed {
 			continue
 		}
 		c.tokens = append(c.tokens, tokens[i:first]...)
-		c.appendDistinct(elements)
 		i = first - 1
-		for _, element := range elements {
+		for j, element := range elements {
 			i += len(element) + 1
+			if inner != nil {
+				elements[j] = inner(element)
+			}
 		}
+		c.appendDistinct(elements)
 	}
 	return c
 }

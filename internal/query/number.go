@@ -17,7 +17,7 @@ func (l *lexer) number(start int) int {
 	if base == 10 {
 		end = l.fraction(end)
 	}
-	if l.is(end, letter|digit) {
+	if l.is(end, letter|digit|dollar) {
 		return failed
 	}
 	if end > whole {

@@ -73,8 +73,8 @@ func boundedTokens(shape []byte) ([]token, error) {
 }
 
 func parseTokens(tokens []token) (*Tree, error) {
-	c := collapse(tokens, longList)
-	if len(c.tokens) > maxTokens || len(c.tokens) > maxDepth && depth(c.tokens) > maxDepth {
+	c := collapse(tokens, longList, nil)
+	if tooLarge(c.tokens) {
 		return nil, errTooLarge
 	}
 	tree := new(Tree)

@@ -42,7 +42,7 @@ var (
 	tempSQL = asJSON(`'Temp', array(
 		select relname from pg_catalog.pg_class where relnamespace operator(pg_catalog.=) pg_catalog.pg_my_temp_schema()
 		union select typname from pg_catalog.pg_type where typnamespace operator(pg_catalog.=) pg_catalog.pg_my_temp_schema()
-		order by 1)`)
+		order by 1), 'TempPlain', ` + analysis.TempPlainSQL)
 )
 
 func asJSON(fields string) string {
@@ -54,6 +54,7 @@ type report struct {
 	PID                           uint32
 	User, SessionUser, Role       string
 	Path, Temp, Keyed             []string
+	TempPlain                     bool
 	Isolation, DefaultIsolation   string
 	StatementTimeout, LockTimeout string
 	Cache, Debug                  string
@@ -133,7 +134,7 @@ func (s *session) newState(gen *generation, r *report) *state {
 	}
 	st.basis = basis{gen, digestOf([]string{s.db.name, r.User, r.SessionUser}, r.Path, r.Temp, r.Keyed)}
 	if gen != nil {
-		st.scope = gen.analyzer.Scope(analysis.Env{Path: r.Path, Temp: r.Temp})
+		st.scope = gen.analyzer.Scope(analysis.Env{Path: r.Path, Temp: r.Temp, TempPlain: r.TempPlain})
 	}
 	if len(r.Asked) > 0 {
 		st.values = make(map[string]*string, len(r.Asked))

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -105,6 +106,16 @@ func TestRefusals(t *testing.T) {
 		if err == nil || !strings.HasPrefix(err.Error(), "f.toml:"+want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%.60q:\n got %.200v\nwant f.toml:%s", text, err, want)
 		}
+	}
+}
+
+func TestSomeOtherFileIsRefusedAtOnce(t *testing.T) {
+	var text []byte
+	for i := range 300_000 {
+		text = fmt.Appendf(text, "k%d = 1\n", i)
+	}
+	if _, err := Parse("f.toml", text); err == nil || !strings.Contains(err.Error(), "different keys") {
+		t.Errorf("got %v", err)
 	}
 }
 

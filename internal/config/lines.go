@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -12,11 +13,15 @@ import (
 type lineIndex struct {
 	newlines []uint32
 	lines    map[string]int
+	words    map[string]bool
 }
 
-// indexLines takes a document that is known to be valid TOML.
-func indexLines(data []byte) map[string]int {
-	x := lineIndex{lines: map[string]int{}}
+// mostWords is far more than there are keys. The decoder takes quadratic time over the keys of one table.
+const mostWords = 500
+
+// indexLines stops at a syntax error, which it leaves for the decoder to report.
+func indexLines(data []byte) (map[string]int, error) {
+	x := lineIndex{lines: map[string]int{}, words: map[string]bool{}}
 	for i, b := range data {
 		if b == '\n' {
 			x.newlines = append(x.newlines, uint32(i))
@@ -37,8 +42,11 @@ func indexLines(data []byte) map[string]int {
 		case unstable.KeyValue:
 			x.addValue(table, node, 0)
 		}
+		if len(x.words) > mostWords {
+			return nil, fmt.Errorf("more than %d different keys; is this pgmemo's config?", mostWords)
+		}
 	}
-	return x.lines
+	return x.lines, nil
 }
 
 // deepestKey is the depth of rule = [{ttl = ...}]. Nothing below it is ever looked up.
@@ -47,6 +55,7 @@ const deepestKey = 3
 func (x *lineIndex) addKey(path string, node *unstable.Node) (full string, line int) {
 	for parts, depth := node.Key(), 0; depth < deepestKey && parts.Next(); depth++ {
 		path, line = join(path, string(parts.Node().Data)), x.lineOf(parts.Node())
+		x.words[string(parts.Node().Data)] = true
 		if x.lines[path] == 0 {
 			x.lines[path] = line
 		}
@@ -55,7 +64,7 @@ func (x *lineIndex) addKey(path string, node *unstable.Node) (full string, line 
 }
 
 func (x *lineIndex) addValue(path string, node *unstable.Node, depth int) {
-	if depth > deepestKey || len(path) > longestKey {
+	if depth > deepestKey {
 		return
 	}
 	if node.Kind == unstable.KeyValue {
@@ -67,11 +76,9 @@ func (x *lineIndex) addValue(path string, node *unstable.Node, depth int) {
 		case unstable.KeyValue:
 			x.addValue(path, child, depth+1)
 		case unstable.InlineTable:
-			if len(path) <= longestKey {
-				item := join(path, strconv.Itoa(i))
-				x.lines[item] = x.lineOf(child)
-				x.addValue(item, child, depth+1)
-			}
+			item := join(path, strconv.Itoa(i))
+			x.lines[item] = x.lineOf(child)
+			x.addValue(item, child, depth+1)
 		}
 	}
 }
@@ -81,9 +88,10 @@ func (x *lineIndex) lineOf(node *unstable.Node) int {
 	return before + 1
 }
 
+// join cuts off an overlong path, which names no known key either way.
 func join(path, name string) string {
-	if path == "" {
-		return name
+	if path != "" {
+		name = path + "." + name
 	}
-	return path + "." + name
+	return name[:min(len(name), longestKey)]
 }

@@ -26,11 +26,15 @@ func Parse(name string, data []byte) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
+	lines, err := indexLines(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
 	var document map[string]any
 	if err := toml.Unmarshal(data, &document); err != nil {
 		return nil, syntaxError(name, data, err)
 	}
-	f := file{name: name, lines: indexLines(data), config: Default()}
+	f := file{name: name, lines: lines, config: Default()}
 	if err := f.read(document); err != nil {
 		return nil, err
 	}
@@ -54,7 +58,7 @@ func syntaxError(name string, data []byte, err error) error {
 }
 
 var (
-	unquotedValue = regexp.MustCompile(`^\s*([\w.]+)\s*=\s*([^\s"'\[{#][^#]*)`)
+	unquotedValue = regexp.MustCompile(`^\s*([\w.]+)\s*=\s*([\w/:.+-][^#]*)`)
 	plainValue    = regexp.MustCompile(`^((?i:true|false)|[-+]?\d+(\.\d+)?)\s*$`)
 )
 
@@ -71,7 +75,7 @@ func (f *file) fail(path string, cause error) error {
 	if parts := strings.SplitN(path, ".", 3); len(parts) > 1 && (parts[0] == "rule" || parts[0] == "filter") {
 		shown = strings.Join(slices.Delete(parts, 1, 2), ".")
 	}
-	return fmt.Errorf("%s:%d: %.*s: %w", f.name, f.lines[path], longestKey, shown, cause)
+	return fmt.Errorf("%s:%d: %s: %w", f.name, f.lines[path], shown, cause)
 }
 
 // inOrder lists a table's keys as they are written, so that the first fault is the one reported.
@@ -87,6 +91,8 @@ func (f *file) read(document map[string]any) error {
 		var err error
 		isTable := slices.ContainsFunc(keys, func(k key) bool { return strings.HasPrefix(k.name, name+".") })
 		switch table, ok := document[name].(map[string]any); {
+		case len(name) > longestKey:
+			err = f.fail(join("", name), errors.New("unknown key"))
 		case name == "rule":
 			err = f.readList(name, document[name], f.readRule)
 		case name == "filter":

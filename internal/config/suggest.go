@@ -6,13 +6,13 @@ import (
 	"strings"
 )
 
-// longestKey is longer than any known key; names beyond it are not compared or indexed.
+// longestKey is longer than any known key.
 const longestKey = 64
 
 // unknownKey names the known key that is nearest to path, by spelling or by being the same word in another table.
 func unknownKey(path string, keys []key) error {
 	best, least := "", 3
-	if len(path) <= longestKey {
+	if len(path) < longestKey {
 		path = strings.ToLower(path)
 		for _, k := range keys {
 			table, _, _ := strings.Cut(k.name, ".")
@@ -24,7 +24,7 @@ func unknownKey(path string, keys []key) error {
 			}
 		}
 		for _, k := range keys {
-			if best == "" && (lastPart(k.name) == lastPart(path) || strings.HasPrefix(k.name, path)) {
+			if best == "" && (lastPart(k.name) == lastPart(path) || len(path) > 2 && strings.HasPrefix(k.name, path)) {
 				best = k.name
 			}
 		}

@@ -254,7 +254,7 @@ func (s *Server) Freeze() error {
 	if err != nil {
 		return err
 	}
-	s.frozen = append(backends, s.process.Pid)
+	s.frozen = slices.Concat(backends, s.frozen)
 	return signalAll(backends, syscall.SIGSTOP)
 }
 

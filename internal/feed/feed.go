@@ -110,7 +110,7 @@ func New(o Options) *Feed {
 // Run follows the database, reconnecting as needed, until ctx ends. By the time
 // it returns, the slot and the connections are gone, unless the server is not answering.
 func (f *Feed) Run(ctx context.Context) {
-	defer f.stop(&obstacle{reason: "it was stopped"})
+	defer func() { _ = f.stop(&obstacle{reason: "it was stopped"}) }()
 	for retry := firstRetry; ; retry = min(2*retry, lastRetry) {
 		s := &session{feed: f}
 		err := s.run(ctx)

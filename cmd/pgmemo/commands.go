@@ -112,7 +112,7 @@ type checkCommand struct {
 }
 
 func (checkCommand) Help() string {
-	return `It takes the settings of serve, changes nothing, and gives a remedy for each problem.
+	return `It takes the settings of serve, leaves nothing behind, and gives a remedy for each problem.
 
 Exit codes: 0 pgmemo can work here, perhaps with warnings; 1 a check failed; 2 the configuration is wrong.`
 }
@@ -123,8 +123,7 @@ func (c checkCommand) Run() error {
 }
 
 type explainCommand struct {
-	SQL    string   `arg:"" name:"sql" help:"The statement. It is analysed, never run."`
-	Values []string `arg:"" optional:"" help:"Values for $1, $2 and so on."`
+	SQL string `arg:"" name:"sql" help:"The statement, with values or parameters. It is analysed, never run."`
 	upstreamFlags
 	Database   string `short:"d" placeholder:"NAME" help:"The client's database. Default: the upstream's."`
 	User       string `short:"U" placeholder:"ROLE" help:"The client's role, for rules that name one. Default: the upstream's."`
@@ -145,7 +144,7 @@ Example:
 func (c explainCommand) Run() error {
 	explain := cli.Explain{
 		Source: c.source(config.Overrides{Upstream: c.Upstream, TTL: c.TTL}),
-		SQL:    c.SQL, Values: c.Values, Database: c.Database, User: c.User, SearchPath: c.SearchPath, JSON: c.JSON,
+		SQL:    c.SQL, Database: c.Database, User: c.User, SearchPath: c.SearchPath, JSON: c.JSON,
 	}
 	return interruptible(func(ctx context.Context) error { return explain.Run(ctx, os.Stdout) })
 }

@@ -50,8 +50,7 @@ func suggest(queries []stats.QuerySnapshot, h stats.Health, ttl func(rule string
 }
 
 func suggestFor(q *stats.QuerySnapshot, ttl time.Duration, unfed bool) (Suggestion, bool) {
-	clock, expired := q.Reasons[stats.ReasonClock], q.Causes[stats.CauseExpired]
-	written := q.Causes[stats.CauseWrite] + q.Causes[stats.CauseOutsideWrite]
+	clock, expired, written := q.Reasons[stats.ReasonClock], q.Causes[stats.CauseExpired], q.Causes[stats.CauseWrite]
 	meanCost := q.Cost / time.Duration(max(q.Fetches, 1))
 	s := Suggestion{Fingerprint: q.Fingerprint, Statement: q.Statement, Before: q.Rule, Affected: max(clock, expired, written)}
 	if s.Affected < minAffected || s.Affected*5 < q.Outcomes.Reads() {

@@ -93,7 +93,7 @@ func (s *settings) databases(own string) []string {
 func printFindings(out io.Writer, findings []finding) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, f := range findings {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", strings.Replace(f.Status, failed, "FAIL", 1), oneLine(f.Check+" "+f.Database), oneLine(f.Detail))
+		fmt.Fprintf(table, "%s\t%s\t%s\n", strings.Replace(f.Status, failed, "FAIL", 1), f.Check, oneLine(f.Detail))
 		if f.Remedy != "" {
 			fmt.Fprintf(table, "\t\t→ %s\n", oneLine(f.Remedy))
 		}

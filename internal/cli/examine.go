@@ -48,11 +48,11 @@ func (e *examination) examineDatabase(ctx context.Context, own *pgconn.Config, f
 		return false
 	}
 	defer e.conn.Close(ctx)
-	e.note("login", passed, fmt.Sprintf("as %s at %s", own.User, e.conn.Conn().RemoteAddr()), "")
+	e.note("login", passed, fmt.Sprintf("to database %s as %s at %s", own.Database, own.User, e.conn.Conn().RemoteAddr()), "")
 
-	checks := []func(context.Context) error{e.version, e.pooler, e.feed, e.ruleTables, e.filters, e.strangers}
-	if !first {
-		checks = checks[2:]
+	checks := []func(context.Context) error{e.feed, e.ruleTables, e.filters, e.strangers}
+	if first {
+		checks = slices.Insert(checks, 0, e.version, e.pooler)
 	}
 	for _, check := range checks {
 		if err := check(ctx); err != nil {

@@ -18,7 +18,6 @@ import (
 	"github.com/pgmemo/pgmemo/internal/feed"
 	"github.com/pgmemo/pgmemo/internal/query"
 	"github.com/pgmemo/pgmemo/internal/rules"
-	"github.com/pgmemo/pgmemo/internal/slot"
 	"github.com/pgmemo/pgmemo/internal/stats"
 )
 
@@ -26,8 +25,6 @@ import (
 type Explain struct {
 	Source Source
 	SQL    string
-	// Values are those of the statement's parameters.
-	Values []string
 	// Database, User and SearchPath describe the client. They default to the upstream's own.
 	Database, User, SearchPath string
 	JSON                       bool
@@ -76,11 +73,11 @@ func (e Explain) explain(ctx context.Context) (*explanation, error) {
 	switch shape.Kind {
 	case query.Select:
 	case query.Unparsed:
-		return x.bypass("unparsed", "it is wrong, or too new or too large for the parser"), nil
+		return x.bypass(analysis.ReasonUnparsed, "it is wrong, or too new or too large for the parser"), nil
 	case query.Multi:
-		return x.bypass("several statements", "only a read that is sent alone is cached"), nil
+		return x.bypass(analysis.ReasonMultiple, "only a read that is sent alone is cached"), nil
 	default:
-		return x.bypass("not a read", "it is forwarded, and evicts what it may change"), nil
+		return x.bypass(analysis.ReasonNotARead, "it is forwarded, and evicts what it may change"), nil
 	}
 
 	gate, err := s.gate()
@@ -99,7 +96,7 @@ func (e Explain) explain(ctx context.Context) (*explanation, error) {
 		return nil, err
 	}
 	policy := s.rules.Policy(shape, plan, cmp.Or(e.User, own.User), own.Database)
-	args := &analysis.Args{Text: text, Params: toBytes(e.Values), Dialect: query.Dialect{UTF8: true}}
+	args := &analysis.Args{Text: text, Dialect: query.Dialect{UTF8: true}}
 	x.Rule = policy.Rule
 	for _, table := range plan.Tables {
 		x.Tables = append(x.Tables, table.Schema+"."+table.Name)
@@ -140,7 +137,7 @@ func (e Explain) plan(ctx context.Context, s *settings, own *pgconn.Config, conn
 		return nil, err
 	}
 	defer c.Close()
-	return analysis.New(c, slot.ForDatabase(own.Database), s.Cache.AllowFunctions, s.Limits.MemoBytes).Scope(env).Plan(ctx, shape, text)
+	return analysis.New(c, s.Cache.AllowFunctions, s.Limits.MemoBytes).Scope(env).Plan(ctx, shape, text)
 }
 
 func (x *explanation) bypass(reason, detail string) *explanation {
@@ -149,6 +146,7 @@ func (x *explanation) bypass(reason, detail string) *explanation {
 }
 
 func (x *explanation) judge(s *settings, plan *analysis.Plan, policy *rules.Policy, args *analysis.Args) {
+	refusal := plan.Refuses(args, policy.AllowClock)
 	switch reason := policy.Bypass(plan, args.Text.Hint); {
 	case reason == stats.ReasonClock:
 		x.bypass(reason, plan.Detail+"; a rule with allow_clock = true would cache it")
@@ -158,8 +156,8 @@ func (x *explanation) judge(s *settings, plan *analysis.Plan, policy *rules.Poli
 		x.bypass(reason, "it carries /* pgmemo: off */")
 	case reason != "":
 		x.bypass(reason, plan.Detail)
-	case plan.Refuses(args, policy.AllowClock) != "":
-		x.bypass(plan.Refuses(args, policy.AllowClock), "with these values")
+	case refusal != "":
+		x.bypass(refusal, "because of one of its values")
 	case s.Mode != config.ModeOn:
 		x.bypass("mode "+string(s.Mode), `it would be cached with mode = "on"`)
 	default:

@@ -34,7 +34,11 @@ func connect(ctx context.Context, own *pgconn.Config) (*pgconn.PgConn, error) {
 
 // ask returns a query's rows as text.
 func ask(ctx context.Context, conn *pgconn.PgConn, sql string, params ...string) ([][]string, error) {
-	result := conn.ExecParams(ctx, sql, toBytes(params), nil, nil, nil).Read()
+	var values [][]byte
+	for _, param := range params {
+		values = append(values, []byte(param))
+	}
+	result := conn.ExecParams(ctx, sql, values, nil, nil, nil).Read()
 	rows := make([][]string, len(result.Rows))
 	for i, row := range result.Rows {
 		for _, value := range row {
@@ -42,12 +46,4 @@ func ask(ctx context.Context, conn *pgconn.PgConn, sql string, params ...string)
 		}
 	}
 	return rows, result.Err
-}
-
-func toBytes(values []string) [][]byte {
-	all := make([][]byte, len(values))
-	for i, value := range values {
-		all[i] = []byte(value)
-	}
-	return all
 }

@@ -7,11 +7,10 @@ import (
 
 // Causes of a miss that this package or its readers give a meaning to. The proxy may name others.
 const (
-	CauseCold         = "cold"
-	CauseExpired      = "expired"
-	CauseWrite        = "write"
-	CauseOutsideWrite = "outside write"
-	CauseTooLarge     = "too large"
+	CauseCold     = "cold"
+	CauseExpired  = "expired"
+	CauseWrite    = "write"
+	CauseTooLarge = "too large"
 	// CauseShadow is a read that only shadow mode kept from being a hit.
 	CauseShadow = "shadow"
 )

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -72,7 +73,8 @@ func (s *Server) accept(listener net.Listener) {
 func (s *Server) welcome(conn net.Conn) {
 	session, err := s.logIn(conn)
 	if session == nil {
-		if err != nil {
+		// Health checks hang up, and so does psql before it prompts for a password.
+		if err != nil && !errors.Is(err, io.EOF) {
 			s.log.Info("login failed", "client", conn.RemoteAddr().String(), "error", err)
 		}
 		_ = conn.Close()

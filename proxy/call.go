@@ -5,7 +5,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/pgmemo/pgmemo/cache"
 	"github.com/pgmemo/pgmemo/internal/analysis"
 	"github.com/pgmemo/pgmemo/internal/query"
 	"github.com/pgmemo/pgmemo/internal/rules"
@@ -21,8 +20,6 @@ const (
 	reasonPooler       = "pooler upstream"
 	reasonNoCatalog    = "no catalog"
 	reasonUnknownState = "unknown session state"
-	reasonRule         = "rule"
-	reasonHint         = "hint"
 	reasonSwitchedOff  = "switched off"
 	reasonFailed       = "failed transaction"
 	reasonWrote        = "transaction has written"
@@ -244,8 +241,8 @@ func (s *session) currentState(c *call, gen *generation) (*state, error) {
 
 func (s *session) makePlan(c *call, st *state) (plan *analysis.Plan) {
 	c.unplanned = reasonNoCatalog
-	if !s.db.watched(cache.Now()) {
-		return nil
+	if since(s.db.checkedAt.Load()) > planTimeout {
+		return nil // the catalog has stopped answering
 	}
 	s.unlocked(func() {
 		ctx, cancel := context.WithTimeout(s.ctx, planTimeout)
@@ -268,14 +265,11 @@ func (s *session) admit(c *call) string {
 		return reasonFailed
 	case c.plan == nil:
 		return c.unplanned
-	case c.plan.Clock && !c.policy.AllowClock:
-		return stats.ReasonClock
-	case c.plan.Bypass != "" && !c.plan.Clock:
-		return c.plan.Bypass
-	case c.policy.NoCache:
-		return reasonRule
-	case c.args.Text.Hint.Off:
-		return reasonHint
+	}
+	if reason := c.policy.Bypass(c.plan, c.args.Text.Hint); reason != "" {
+		return reason
+	}
+	switch {
 	case !c.state.enabled:
 		return reasonSwitchedOff
 	case s.tx.wrote:

@@ -9,7 +9,6 @@ import (
 
 	"github.com/sony/gobreaker/v2"
 
-	"github.com/pgmemo/pgmemo/cache"
 	"github.com/pgmemo/pgmemo/internal/feed"
 	"github.com/pgmemo/pgmemo/internal/slot"
 	"github.com/pgmemo/pgmemo/internal/stats"
@@ -24,18 +23,12 @@ func (s *Server) Health() stats.Health {
 	}
 	h.Cache.Capacity = t.Cache.Size
 	h.Cache.Entries, h.Cache.Bytes = s.store.Usage()
-	open, answering := 0, 0
 	for _, d := range s.allDatabases() {
 		if health, ok := d.health(); ok {
 			h.Databases = append(h.Databases, health)
 		}
-		if d.generation.Load() != nil {
-			if open++; d.watched(cache.Now() - cache.Time(outsideBound)) {
-				answering++
-			}
-		}
 	}
-	h.UpstreamUp = answering > 0 || open == 0 && breaker != gobreaker.StateOpen
+	h.UpstreamUp = !s.outage.silent.Load() && breaker != gobreaker.StateOpen
 	for _, p := range s.allPools() {
 		h.Pools = append(h.Pools, p.health())
 	}
@@ -100,6 +93,9 @@ func (s *Server) Purge(ctx context.Context, p stats.Purge) error {
 
 // tableSlots finds the table in every selected database that is in use.
 func (s *Server) tableSlots(ctx context.Context, p stats.Purge) ([]slot.ID, error) {
+	if err := s.peers.openDatabases(ctx, p.Database); err != nil {
+		return nil, err
+	}
 	var slots []slot.ID
 	failure := errors.New("no database in use has it")
 	for _, d := range s.allDatabases() {
@@ -110,8 +106,11 @@ func (s *Server) tableSlots(ctx context.Context, p stats.Purge) ([]slot.ID, erro
 		relation, err := gen.watch.catalog.Table(ctx, p.Table)
 		if err != nil {
 			failure = err
-		} else if relation != nil {
-			slots = append(slots, relation.Slots.Purged())
+		} else {
+			// A read of a partitioned table depends on the parent's slots.
+			for _, table := range append([]*slot.Table{relation.Slots}, gen.watch.catalog.Loaded(relation.Schema, relation.Name)...) {
+				slots = append(slots, table.Purged())
+			}
 		}
 	}
 	if len(slots) == 0 {

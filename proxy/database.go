@@ -136,7 +136,7 @@ func (d *database) regenerate(w *watch, first bool) {
 	}
 	t := d.server.tuning.Load()
 	ctx, end := context.WithCancel(w.ctx)
-	gen := &generation{watch: w, end: end, analyzer: analysis.New(w.catalog, d.slots, t.Cache.AllowFunctions, t.Limits.MemoBytes)}
+	gen := &generation{watch: w, end: end, analyzer: analysis.New(w.catalog, t.Cache.AllowFunctions, t.Limits.MemoBytes)}
 	d.replaceGeneration(gen)
 	if w.feed != nil && len(t.Filters) > 0 {
 		w.running.Go(func() { d.runFilters(ctx, gen, t.Filters) })

@@ -64,8 +64,6 @@ func (d *database) newFilter(ctx context.Context, w *watch, want config.Filter) 
 	switch {
 	case err != nil:
 		return nil, err.Error()
-	case relation == nil:
-		return nil, "there is no such table"
 	case !relation.Fed:
 		return nil, "the change feed does not report this table"
 	}
@@ -131,7 +129,7 @@ func (c *call) absentKey() []byte {
 		}
 	}
 	key = binary.AppendUvarint(key, uint64(len(c.args.Params)))
-	return append(appendField(key, c.args.Text.Values), c.arguments...) // AppendOthers
+	return c.plan.AppendOthers(&c.args, key)
 }
 
 // provenAbsent returns the empty answer if the key is certainly not in the table.

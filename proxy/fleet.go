@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -79,6 +80,23 @@ func (p *peers) lookForStrangers() {
 	case p.newWatch <- struct{}{}:
 	default:
 	}
+}
+
+// openDatabases opens the named database, or with "" every one, if any node of the fleet caches it.
+func (p *peers) openDatabases(ctx context.Context, only string) error {
+	if !p.enabled() {
+		return nil
+	}
+	names, err := p.identity.Databases(ctx, p.server.gate.Own(""))
+	if err != nil {
+		return fmt.Errorf("cannot list the fleet's databases: %w", err)
+	}
+	for _, name := range names {
+		if (only == "" || only == name) && p.server.database(name).open(ctx) == nil {
+			return fmt.Errorf("cannot open database %q, which another node caches", name)
+		}
+	}
+	return nil
 }
 
 // onWrite treats another node's commit as one of this node's own.

@@ -25,6 +25,8 @@ func (s *session) forward(c *call, f *fill) error {
 	effects := c.shape.Effects
 	if c.plan != nil {
 		effects = c.plan.Effects
+	} else if s.mustFail(c) {
+		effects = 0
 	}
 	if err := s.prepareFor(c, effects); err != nil {
 		return err
@@ -71,6 +73,13 @@ func (s *session) forward(c *call, f *fill) error {
 		s.requestFlush() // the waiters must not depend on this client's next message
 	}
 	return nil
+}
+
+// mustFail reports whether Postgres is sure to refuse a statement that has no plan.
+func (s *session) mustFail(c *call) bool {
+	// Whatever can prepare a statement unseen has pinned the session.
+	noSuchStatement := c.message == nil && c.statement == nil && !s.pinned
+	return noSuchStatement || c.unplanned == reasonFailed && !c.shape.Controls
 }
 
 // prepareFor does all that may need a trip of pgmemo's own before the call is sent.

@@ -4,14 +4,13 @@ import (
 	"time"
 
 	"github.com/pgmemo/pgmemo/cache"
+	"github.com/pgmemo/pgmemo/internal/rules"
 	"github.com/pgmemo/pgmemo/internal/stats"
 )
 
 const (
 	// outsideBound is how long a change that pgmemo is not told of may go unseen.
-	outsideBound = time.Second
-	// vouchedLife is how long an entry lives while the change feed vouches for it.
-	vouchedLife = 10 * time.Minute
+	outsideBound = rules.UnvouchedLife
 	// costly is the cost from which an entry is renewed early without being asked.
 	costly = 20 * time.Millisecond
 )
@@ -83,25 +82,7 @@ func refreshesAhead(c *call, e *cache.Entry) bool {
 
 // life returns how long after sent the reader may be given an answer, and whether no rule may stretch that.
 func (s *session) life(c *call, sent cache.Time, empty bool, now cache.Time) (ttl time.Duration, firm bool) {
-	vouched := c.plan.Fed && s.db.feedVouches(sent, now)
-	switch {
-	case c.args.Text.Hint.TTL > 0:
-		ttl = c.args.Text.Hint.TTL
-	case empty:
-		ttl = c.policy.EmptyTTL
-	default:
-		ttl = c.policy.TTL
-	}
-	if ttl == 0 {
-		if ttl = outsideBound; vouched && !c.policy.AllowClock {
-			ttl = vouchedLife
-		}
-	}
-	// The tables that policies read hold rights, which nothing relaxes.
-	if !vouched && c.plan.HasPolicyTables() {
-		return min(ttl, outsideBound), true
-	}
-	return ttl, false
+	return c.policy.Life(c.plan, c.args.Text.Hint.TTL, empty, c.plan.Fed && s.db.feedVouches(sent, now))
 }
 
 // doubt returns why the clock may not know of every change, or "". An answer

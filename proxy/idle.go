@@ -87,8 +87,16 @@ func (s *session) pin(cause string) {
 
 func (s *session) dropLostLink() {
 	if !s.ended && !s.outlivesLink() {
-		s.fatal(codeConnectionFailure, "pgmemo lost its connection to Postgres")
+		s.endWithLink()
 		return
 	}
 	s.detach()
+}
+
+func (s *session) endWithLink() {
+	if s.server.ctx.Err() != nil {
+		s.fatal(codeAdminShutdown, shutdownMessage)
+	} else {
+		s.fatal(codeConnectionFailure, "pgmemo lost its connection to Postgres")
+	}
 }

@@ -62,7 +62,7 @@ func (s *Server) newLink(upstream *login.Server, of *session) *link {
 func (l *link) start() { l.server.workers.Go(l.run) }
 
 func (l *link) run() {
-	keep := context.AfterFunc(l.server.ctx, func() { _ = l.upstream.Conn.SetDeadline(longAgo) })
+	keep := context.AfterFunc(l.server.linksContext(), func() { _ = l.upstream.Conn.SetDeadline(longAgo) })
 	err := l.in.Pump(l.relay)
 	keep()
 	l.gone.Store(true)

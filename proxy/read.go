@@ -148,15 +148,3 @@ func (s *session) fetch(c *call, f *fill, found *lookup) error {
 	}
 	return err
 }
-
-// upstreamDown reports whether Postgres has stopped answering, or cannot be connected to.
-func (s *session) upstreamDown() (bool, error) {
-	if !s.db.watched(cache.Now()) {
-		return true, nil
-	}
-	refusal, err := s.tryAttach()
-	if refusal != nil && wire.ErrorField(refusal, wire.CodeField) != codeCannotConnectNow {
-		return false, s.refuse(refusal)
-	}
-	return refusal != nil, err
-}

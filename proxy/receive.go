@@ -193,7 +193,7 @@ func (s *session) onLinkLost(cause error) {
 		s.log().Warn("lost the connection to Postgres", "error", cause)
 	}
 	if !s.outlivesLink() {
-		s.fatal(codeConnectionFailure, "pgmemo lost its connection to Postgres")
+		s.endWithLink()
 	}
 	for s.replies.len() > 0 {
 		if r := s.pop(); r.fill != nil {

@@ -41,6 +41,7 @@ type Server struct {
 	store   *cache.Store
 	flights cache.Flights
 	shield  *shield
+	outage  outage
 	peers   *peers
 
 	// ctx ends once the drain is over, and with it everything in workers.
@@ -106,6 +107,7 @@ func (s *Server) Start(ctx context.Context) error {
 	}
 	s.peers.start()
 	s.workers.Go(s.tidy)
+	s.workers.Go(s.watchForOutages)
 	for _, listener := range s.listeners {
 		s.workers.Go(func() { s.accept(listener) })
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"os"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -103,7 +104,7 @@ func (s *session) serve() {
 	s.finish()
 	_ = s.client.Close()
 	s.server.clients.dismiss(s)
-	if errors.Is(err, errEnded) || errors.Is(err, io.EOF) {
+	if errors.Is(err, errEnded) || errors.Is(err, io.EOF) || errors.Is(err, os.ErrDeadlineExceeded) {
 		s.log().Debug("client disconnected")
 	} else {
 		s.log().Info("client disconnected", "error", err)
@@ -294,7 +295,8 @@ func (s *session) finish() {
 	s.endReleases()
 	if l := s.link; l != nil {
 		// The back stays for what others depend on: the outcome of a commit, or a shared fill.
-		l.hangUp(len(s.tx.commits) > 0 || s.replies.leading())
+		// After half a message, though, Postgres would take the goodbye for the rest of it.
+		l.hangUp((len(s.tx.commits) > 0 || s.replies.leading()) && !s.in.Streaming())
 	}
 	s.db.leave()
 }

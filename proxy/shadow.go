@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/pgmemo/pgmemo/cache"
+	"github.com/pgmemo/pgmemo/internal/rules"
 	"github.com/pgmemo/pgmemo/internal/stats"
 )
 
@@ -21,7 +22,7 @@ func (s *session) newShadowed(c *call, found *lookup) *shadowed {
 	case found.cause == "":
 		return &shadowed{entry: e, fingerprint: c.shape.Fingerprint}
 	case found.cause == stats.CauseExpired && c.policy.TTL == 0 && c.plan.Fed && !s.db.feedVouches(cache.Now(), cache.Now()) &&
-		since(e.Sent) < vouchedLife:
+		since(e.Sent) < rules.VouchedLife:
 		return &shadowed{entry: e, wantsFeed: true}
 	}
 	return nil

@@ -48,6 +48,9 @@ func (s *session) tryAttach() (refusal wire.Message, err error) {
 	if s.ended {
 		return nil, errEnded
 	}
+	if s.knownDown() {
+		return unreachable, nil
+	}
 	if s.link != nil {
 		return nil, nil
 	}
@@ -82,7 +85,7 @@ func (s *session) dial(credential *login.Credential) (*link, wire.Message) {
 		if refused := (*pgconn.PgError)(nil); errors.As(err, &refused) {
 			return nil, errorMessage(refused.Code, refused.Message)
 		}
-		return nil, errorMessage(codeCannotConnectNow, "pgmemo cannot reach Postgres; try again")
+		return nil, unreachable
 	}
 	l := s.server.newLink(upstream, s)
 	l.start()

@@ -39,6 +39,21 @@ func (id Identity) ApplicationName() string { return id.fleetPrefix() + id.node.
 
 func (id Identity) fleetPrefix() string { return fmt.Sprintf("%s%08x ", identityPrefix, id.fleet) }
 
+// Databases lists the databases that the fleet's nodes cache.
+func (id Identity) Databases(ctx context.Context, config *pgconn.Config) (names []string, err error) {
+	conn, err := connect(ctx, config, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close(ctx)
+	const sql = `select distinct datname from pg_stat_activity where starts_with(application_name, $1)`
+	result := conn.ExecParams(ctx, sql, [][]byte{[]byte(id.fleetPrefix())}, nil, nil, nil).Read()
+	for _, row := range result.Rows {
+		names = append(names, string(row[0]))
+	}
+	return names, result.Err
+}
+
 // Stranger is a pgmemo node outside the fleet. Its clients' writes are outside changes.
 type Stranger struct {
 	Node     string

@@ -99,6 +99,9 @@ func TestTLSAndPassword(t *testing.T) {
 		"rediss://pgmemo:s3cr%2Ft@" + server.Addr():                "certificate",
 		"rediss://pgmemo:s3cr@" + server.Addr() + "?ca_file=" + ca: "WRONGPASS",
 	} {
+		if err := Ping(t.Context(), url); err == nil || !strings.Contains(err.Error(), reason) {
+			t.Errorf("Ping gave %v, want %s", err, reason)
+		}
 		s.url = url
 		m := s.start()
 		eventually(t, "the status names "+reason, func() bool { return strings.Contains(m.Status().Reason, reason) })
@@ -108,6 +111,7 @@ func TestTLSAndPassword(t *testing.T) {
 		m.stop()
 	}
 	s.url = "rediss://pgmemo:s3cr%2Ft@" + server.Addr() + "?ca_file=" + ca
+	must(t, Ping(t.Context(), s.url))
 	checkFleet(t, s.fleet(2))
 }
 

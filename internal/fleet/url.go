@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -12,6 +13,20 @@ import (
 
 	"github.com/redis/rueidis"
 )
+
+// Ping reports whether the Redis at that URL answers.
+func Ping(ctx context.Context, address string) error {
+	option, err := parseRedisURL(address)
+	if err != nil {
+		return fmt.Errorf("the fleet's Redis URL: %w", err)
+	}
+	client, err := rueidis.NewClient(option)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return client.Do(ctx, client.B().Ping().Build()).Error()
+}
 
 func parseRedisURL(address string) (option rueidis.ClientOption, err error) {
 	// Errors of both parsers quote parts of the URL, which may be parts of its password.

@@ -98,19 +98,24 @@ func (s *Server) tableSlots(ctx context.Context, p stats.Purge) ([]slot.ID, erro
 	}
 	var slots []slot.ID
 	failure := errors.New("no database in use has it")
+	named := s.database(cmp.Or(p.Database, s.ownDatabase())).name
 	for _, d := range s.allDatabases() {
 		gen := d.generation.Load()
+		// Other nodes of a fleet may cache a database that has no clients here.
+		if d.name == named {
+			gen = d.open(ctx)
+		}
 		if gen == nil || p.Database != "" && p.Database != d.name {
 			continue
 		}
 		relation, err := gen.watch.catalog.Table(ctx, p.Table)
 		if err != nil {
 			failure = err
+		} else if relation.Kind == "v" || len(relation.Ancestors)+len(relation.Descendants) > 0 {
+			// Its rows are also read under other names.
+			slots = append(slots, d.slots.Schema())
 		} else {
-			// A read of a partitioned table depends on the parent's slots.
-			for _, table := range append([]*slot.Table{relation.Slots}, gen.watch.catalog.Loaded(relation.Schema, relation.Name)...) {
-				slots = append(slots, table.Purged())
-			}
+			slots = append(slots, relation.Slots.Purged())
 		}
 	}
 	if len(slots) == 0 {

@@ -21,7 +21,8 @@ type link struct {
 	upstream *login.Server
 	in       *wire.Reader
 	owner    atomic.Pointer[session]
-	gone     atomic.Bool
+	// gone says that the connection has ended, and dismissed that pgmemo meant it to.
+	gone, dismissed atomic.Bool
 	// cancelling is held while a cancel request is on its way, so that it cannot hit a later statement.
 	cancelling sync.Mutex
 
@@ -67,6 +68,9 @@ func (l *link) run() {
 	keep()
 	l.gone.Store(true)
 	_ = l.upstream.Conn.Close()
+	if !l.dismissed.Load() {
+		l.server.suspectFailover()
+	}
 	if s := l.lockOwner(); s != nil {
 		defer s.mu.Unlock()
 		s.onLinkLost(err)
@@ -115,6 +119,7 @@ func (l *link) relay() error {
 // hangUp says goodbye. With listen set, replies are read until Postgres closes the connection.
 func (l *link) hangUp(listen bool) {
 	conn := l.upstream.Conn
+	l.dismissed.Store(true)
 	l.server.workers.Go(func() {
 		if !listen {
 			_ = conn.SetWriteDeadline(time.Now().Add(farewellTime))

@@ -37,13 +37,18 @@ var (
 
 func hitCases(Options) (cases []benchCase) {
 	for _, mode := range []string{simple, extended, prepared} {
-		cases = append(cases, benchCase{
-			name: "point, " + mode, targets: []target{postgres, pgbouncer, pgpool, pgmemo, ceiling},
-			warm: sweep(2*5000, strings.Replace(point[0].text, "random(1, 5000)", "1 + :n % 5000", 1), mode).run,
-			run:  pgbench{scripts: point, mode: mode}.run,
-		})
+		cases = append(cases, pointCase("point, "+mode, []target{postgres, pgbouncer, pgpool, pgmemo, ceiling}, pgbench{mode: mode}))
 	}
 	return cases
+}
+
+// pointCase warms with every key of the point read, and then runs p, by default on that read.
+func pointCase(name string, targets []target, p pgbench) benchCase {
+	if p.scripts == nil {
+		p.scripts = point
+	}
+	everyKey := strings.Replace(point[0].text, "random(1, 5000)", "1 + :n % 5000", 1)
+	return benchCase{name: name, targets: targets, warm: sweep(2*5000, everyKey, p.mode).run, run: p.run}
 }
 
 // sweep runs a script once for each :n below count, which fills a cache however slow it is.
@@ -106,20 +111,20 @@ func overheadCases(Options) (cases []benchCase) {
 	}
 	const newShape = "\\set n random(1, 1000000000000)\nSELECT id, name AS name_:n FROM products WHERE id = 1;"
 	return append(cases,
-		benchCase{
-			name: "new connection per query", targets: []target{postgres, pgbouncer, pgmemo, pgmemo.pooling()},
-			run: pgbench{scripts: point, mode: simple, logAll: true, flags: []string{"--connect"}}.run,
-		},
+		pointCase("new connection per query", []target{postgres, pgbouncer, pgmemo, pgmemo.pooling()},
+			pgbench{mode: simple, logAll: true, flags: []string{"--connect"}}),
 		benchCase{name: "never-repeating shapes", targets: oneHop, run: pgbench{scripts: inline(newShape), mode: simple}.run})
 }
 
 func scaleCases(o Options) []benchCase {
 	bounds := []target{postgres, pgmemo, ceiling}
 	cases := []benchCase{
-		{name: "1 client", targets: bounds, run: pgbench{scripts: point, mode: prepared, clients: 1}.run},
-		{name: "256 clients", targets: bounds, run: pgbench{scripts: point, mode: prepared, clients: 256}.run},
+		pointCase("1 client", bounds, pgbench{mode: prepared, clients: 1}),
+		// These two count transactions, because pgbench would spend the turn's time on connecting.
+		pointCase("256 clients", bounds, pgbench{mode: prepared, clients: 256, transactions: 300 * o.Seconds}),
 		// PgBouncer before 1.21 cannot pool prepared statements.
-		{name: "2000 clients", targets: []target{pgbouncer.pooling(), pgmemo.pooling(), ceiling}, run: pgbench{scripts: point, mode: simple, clients: 2000}.run},
+		pointCase("2000 clients", []target{pgbouncer.pooling(), pgmemo.pooling(), ceiling},
+			pgbench{mode: simple, clients: 2000, transactions: 30 * o.Seconds}),
 	}
 	for _, size := range []struct {
 		name string
@@ -132,13 +137,11 @@ func scaleCases(o Options) []benchCase {
 		})
 	}
 	return append(cases,
-		benchCase{
-			name: "pipelines of 10", targets: bounds,
-			run: pgbench{scripts: inline("\\startpipeline\n" + strings.Repeat(point[0].text, 10) + "\\endpipeline\n"), mode: prepared}.run,
-		},
-		benchCase{name: "in a transaction", targets: oneHop, run: pgbench{scripts: inline("BEGIN;\n" + point[0].text + "COMMIT;"), mode: prepared}.run},
-		benchCase{name: "TLS", targets: oneHop, run: pgbench{scripts: point, mode: prepared, tls: true}.run},
-		benchCase{name: "pool modes", targets: []target{pgbouncer.pooling(), pgmemo, pgmemo.pooling()}, run: pgbench{scripts: point, mode: simple}.run},
+		pointCase("pipelines of 10", bounds,
+			pgbench{scripts: inline("\\startpipeline\n" + strings.Repeat(point[0].text, 10) + "\\endpipeline\n"), mode: prepared}),
+		pointCase("in a transaction", oneHop, pgbench{scripts: inline("BEGIN;\n" + point[0].text + "COMMIT;"), mode: prepared}),
+		pointCase("TLS", oneHop, pgbench{mode: prepared, tls: true}),
+		pointCase("pool modes", []target{pgbouncer.pooling(), pgmemo, pgmemo.pooling()}, pgbench{mode: simple}),
 		manyEntries(o.scaled(1_000_000)))
 }
 
@@ -171,8 +174,10 @@ func fleetCases(Options) []benchCase {
 		targets = append(targets, t)
 	}
 	const update = "\\set product random(1, 20000)\nUPDATE products SET stock = stock - 1 WHERE id = :product;"
+	hits := pointCase("hits", targets, pgbench{mode: prepared})
+	hits.fresh = true
 	return []benchCase{
-		{name: "hits", targets: targets, fresh: true, run: pgbench{scripts: point, mode: prepared}.run},
+		hits,
 		{name: "write, 1 client", targets: targets, fresh: true, writes: true, run: pgbench{scripts: inline(update), mode: prepared, clients: 1, logAll: true}.run},
 		{name: "cheap miss, 1 client", targets: targets, fresh: true, run: pgbench{scripts: cold, mode: prepared, clients: 1, logAll: true}.run},
 	}

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"flag"
 	"log/slog"
 	"strings"
 	"sync"
@@ -22,7 +23,11 @@ import (
 
 const testLease = time.Second
 
-func TestMain(m *testing.M) { pgtest.Main(m) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait for leases. The command line is parsed later, and wins.
+	_ = flag.Set("test.parallel", "6")
+	pgtest.Main(m)
+}
 
 // site is a fleet with a Redis of its own, on the shared Postgres.
 type site struct {

@@ -1,6 +1,7 @@
 package fleettest
 
 import (
+	"flag"
 	"fmt"
 	"testing"
 	"time"
@@ -24,7 +25,11 @@ const (
 	slowRead = "select max(a.n) + max(b.n) from items a, items b where a.id <> b.id"
 )
 
-func TestMain(m *testing.M) { pgtest.Main(m) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait for leases. The command line is parsed later, and wins.
+	_ = flag.Set("test.parallel", "6")
+	pgtest.Main(m)
+}
 
 // site is a database with a table of items, and a Redis.
 type site struct {

@@ -3,9 +3,12 @@ package fleettest
 import (
 	"context"
 	"errors"
+	"regexp"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/redis/rueidis"
 
 	"github.com/pgmemo/pgmemo/internal/localpg"
 	"github.com/pgmemo/pgmemo/internal/localpg/pgtest"
@@ -100,6 +103,35 @@ func TestSharedResultIsNotAdoptedAfterAChange(t *testing.T) {
 			nodes[1].expect(2, slowRead)
 		})
 	}
+}
+
+func TestHitsAndCheapMissesDoNotAskRedis(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	n := s.start(2, fleetAlone)[0]
+	redis, err := rueidis.NewClient(rueidis.MustParseURL(s.redis.URL()))
+	must(t, err)
+	defer redis.Close()
+	// Each claim on a missing key looks it up in vain.
+	claims := func() string {
+		info, err := redis.Do(t.Context(), redis.B().Info().Section("stats").Build()).ToString()
+		must(t, err)
+		return regexp.MustCompile(`keyspace_misses:\d+`).FindString(info)
+	}
+	before := claims()
+	if n.warm(slowRead); claims() == before {
+		t.Fatal("a slow miss did not ask Redis")
+	}
+	id := 0
+	eventually(t, "a run of hits and cheap misses leaves Redis alone", func() bool {
+		before := claims()
+		for range 10 {
+			id++
+			n.read(slowRead)
+			n.exec(readItem, id)
+		}
+		return claims() == before
+	})
 }
 
 func TestSharedResultKeepsItsAge(t *testing.T) {

@@ -91,9 +91,8 @@ func (s *session) probe(gen *generation, carry bool) (*state, error) {
 	if !ok || len(r.Asked) != len(asked) {
 		return nil, err
 	}
-	if r.PID != s.link.upstream.Key.PID && !s.server.behindPooler.Swap(true) {
-		s.log().Error("the upstream is a connection pooler, so session state cannot be known and everything is forwarded uncached",
-			"remedy", "point pgmemo at Postgres itself, and put the pooler in front of pgmemo")
+	if r.PID != s.link.upstream.Key.PID {
+		s.server.foundPooler()
 	}
 	st := s.newState(gen, &r)
 	s.settings.state, s.settings.debug = st, isOn(r.Debug)

@@ -87,6 +87,9 @@ func (w *watch) openCatalog(giveUpWaiting context.CancelFunc) bool {
 			w.failure.Store(nil)
 			return true
 		}
+		if d.refusedByPooler(w.ctx, err) {
+			return false
+		}
 		giveUpWaiting()
 		if cause := err.Error(); w.failure.Swap(&cause) == nil && w.ctx.Err() == nil {
 			d.log.Error("pgmemo's own login cannot read this database's catalog, so nothing in it is cached",

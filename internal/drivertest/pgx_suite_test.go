@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -24,7 +25,13 @@ import (
 const pgxModule = "github.com/jackc/pgx/v5"
 
 // expectedDifferences names, by pool mode, the tests that docs/drivers.md explains.
-var expectedDifferences = map[string][]string{}
+var expectedDifferences = map[string][]string{
+	"session":     {"TestConnectProtocolVersion32", "TestSendBatchHandlesTimeoutBetweenParseAndDescribe"},
+	"transaction": {"TestConnectProtocolVersion32", "TestSendBatchHandlesTimeoutBetweenParseAndDescribe"},
+}
+
+// tempSuffix is the random part of a test's directory, which some subtests have in their names.
+var tempSuffix = regexp.MustCompile(`\d+/001/`)
 
 type result struct{ outcome, output string }
 
@@ -62,13 +69,14 @@ func runPgxSuite(t *testing.T, dir, poolMode string) map[string]result {
 	e.run(t, server.Bin("psql"), "-X", "--set=ON_ERROR_STOP=1", "--file="+filepath.Join(dir, "testsetup", "postgresql_setup.sql"))
 	if poolMode != "" {
 		certificate := authority.Issue(t, "127.0.0.1")
+		e.rootCert = authority.CertFile
 		p := proxytest.Start(t, e.url(), fmt.Sprintf("[pool]\nmode = %q\n[tls]\ncert = %q\nkey = %q\n", poolMode, certificate.CertFile, certificate.KeyFile))
 		defer func() { t.Log("pgmemo's outcomes:", p.Stats.Totals().Outcomes) }()
 		e.address = p.Addr
 	}
 
 	host, port, _ := net.SplitHostPort(e.address)
-	cmd := exec.CommandContext(t.Context(), "go", "test", "-json", "-count=1", "-vet=off", "-p=1", "-timeout=5m", "./...")
+	cmd := exec.CommandContext(t.Context(), "go", "test", "-json", "-count=1", "-vet=off", "-p=1", "-timeout=4m", "./...")
 	cmd.Dir, cmd.Env = dir, os.Environ()
 	for variable, keys := range map[string]string{
 		"DATABASE":                   "user=pgx_md5",
@@ -92,7 +100,7 @@ func runPgxSuite(t *testing.T, dir, poolMode string) map[string]result {
 		if event.Test == "" {
 			continue
 		}
-		name := filepath.Base(event.Package) + " " + event.Test
+		name := filepath.Base(event.Package) + " " + tempSuffix.ReplaceAllString(event.Test, "/")
 		r := results[name]
 		r.output += event.Output
 		if slices.Contains([]string{"pass", "fail", "skip"}, event.Action) {

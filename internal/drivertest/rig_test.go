@@ -117,11 +117,11 @@ func (r *rig) inBothPoolModes(t *testing.T, test func(t *testing.T, p *proxytest
 	t.Run("transaction", func(t *testing.T) { test(t, r.proxy(t, "granted", transaction, false)) })
 }
 
-// executions counts the reads of the items' captions that Postgres has run in a database.
+// executions counts the reads of items that Postgres has run in a database.
 func (r *rig) executions(t *testing.T, database string) int {
 	t.Helper()
 	return scan[int](t, r.admin, `SELECT coalesce(sum(calls), 0) FROM pg_stat_statements JOIN pg_database d ON d.oid = dbid
-		WHERE datname = $1 AND query ~* '^\s*select.*caption'`, database)
+		WHERE datname = $1 AND query ~* '^select.*\sfrom [^ ]*items'`, database)
 }
 
 func scan[T any](t *testing.T, conn *pgx.Conn, sql string, args ...any) (value T) {
@@ -176,6 +176,8 @@ listen_port = %d
 unix_socket_dir =
 auth_type = scram-sha-256
 auth_file = users
+log_connections = 0
+log_disconnections = 0
 %s
 `, host, port, listen, settings)))
 	process, err := child.Start(dir, filepath.Join(dir, "log"), syscall.SIGKILL, []string{"/usr/sbin/pgbouncer", "pgbouncer.ini"})

@@ -31,6 +31,7 @@ def dbapi(connect, end_transaction):
         writer.commit()
 
     exercise(read, write)
+    reader.commit()  # Postgres counts a statement only once its portal is closed.
 
 
 def with_psycopg2(end_transaction=True):

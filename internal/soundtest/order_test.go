@@ -2,11 +2,14 @@ package soundtest
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/pgmemo/pgmemo/internal/fleettest/relay"
 	"github.com/pgmemo/pgmemo/internal/localpg/pgtest"
+	"github.com/pgmemo/pgmemo/internal/proxytest"
 )
 
 // registers has rows that are written plainly, by a function, and by a trigger on another table.
@@ -94,6 +97,34 @@ func TestCommitOutlivesItsClient(t *testing.T) {
 				w.awaitDirect(read, "1")
 				w.warm(reader, read, "1")
 			}
+		})
+	}
+}
+
+// pgmemo's connection to Postgres breaks while the commit waits for a standby, so it never hears the outcome.
+func TestCommitOutlivesItsUpstreamConnection(t *testing.T) {
+	server := pgtest.Start(t, missingStandby)
+	for _, s := range setups {
+		t.Run(s.String(), func(t *testing.T) {
+			w := newDatabase(t, server, registers)
+			network := relay.Start(t, server.Addr())
+			w.proxy = proxytest.Start(t, strings.Replace(w.directURL(), server.Addr(), network.Addr(), 1), s.toml())
+			const read, untouched = "select v from registers where id = 0", "select v from gates where id = 0"
+			w.warm(w.through(), read, "0")
+			wait := w.background(w.through(), "begin; set local synchronous_commit = on; update registers set v = 1 where id = 0; commit")
+			w.awaitDirect("select count(*)"+stalledCommits, "1")
+			network.Reset()
+			if wait() == nil {
+				t.Fatal("a commit was acknowledged that Postgres had not")
+			}
+			reader := w.through()
+			w.warm(reader, untouched, "0")
+			for range 3 {
+				w.expect(reader, read, "0")
+			}
+			w.exec("select pg_cancel_backend(pid)" + stalledCommits)
+			w.awaitDirect(read, "1")
+			w.warm(reader, read, "1")
 		})
 	}
 }

@@ -15,6 +15,9 @@ const domain = 10
 
 func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
 
+// skewed returns a number under n, more often a low one.
+func skewed(r *rand.Rand, n int) int { return r.IntN(1 + r.IntN(n)) }
+
 // kind is a column type, and the ways to write its nth value.
 type kind struct {
 	name string
@@ -89,8 +92,9 @@ func (t *table) kindOf(column string) kind {
 }
 
 type schema struct {
-	tables []*table
-	ddl    strings.Builder
+	tables    []*table
+	favourite *table
+	ddl       strings.Builder
 }
 
 func (s *schema) add(format string, args ...any) { fmt.Fprintf(&s.ddl, format+";\n", args...) }
@@ -120,6 +124,7 @@ func newSchema(r *rand.Rand) *schema {
 		s.addViews(r, t)
 		s.addTrigger(r, t)
 	}
+	s.favourite = pick(r, s.tables...)
 	return s
 }
 
@@ -171,7 +176,7 @@ func (s *schema) addRows(r *rand.Rand, t *table) {
 	const rows = domain * 2 / 3
 	for n := range rows {
 		s.add("insert into %s (id, code, ref, n) values (%s, %s, %s, %d)",
-			t.name, t.id.literal(n), t.code.literal((n+2)%domain), t.ref.literal(r.IntN(rows)), r.IntN(domain))
+			t.name, t.id.literal(n), t.code.literal((n+2)%domain), t.ref.literal(skewed(r, rows)), r.IntN(domain))
 	}
 }
 

@@ -21,6 +21,9 @@ var (
 		"select id, code from {t} where {c} = any ({[c})",
 		"select id from {t} where {c} = {=c} and {d} = {=d}",
 		"select id from {t} where {c} = {=c} and n > {=n}",
+		"select id, n from {t} where ref = {=ref} and n <= {=n}",
+		"select id, note from {t} where ref = {=ref} and note is not null",
+		"select * from {t} where ref = {=ref} and g <> {=g}",
 		"select id, n from {t} where {c} = {=c} or {d} = {=d}",
 		"select id from {t} where not ({c} = {=c})",
 		"select id, n from {t} where {c} is null",
@@ -64,6 +67,8 @@ var (
 		"insert into {base} (id, code) values ({=id}, {=code}) on conflict (code) do update set note = 'upserted', n = {=n}",
 		"insert into {base} (id, n) select {=id}, count(*) % 10 from {t}",
 		"update {t} set n = {=n} where id = {=id}",
+		"update {t} set n = (n + 5) % 10 where id = {=id}",
+		"update {t} set note = case when note is null then 'set' end where id = {=id}",
 		"update {t} set note = repeat('x', {=n}) where id = {=id}",
 		"update {t} set n = (n + 1) % 10 where {c} = {=c} returning id",
 		"update {t} set ref = {=ref} where id = {=id}",
@@ -115,8 +120,11 @@ func (s *statement) String() string {
 		s.sql, [...]string{unnamed: "unnamed", prepared: "prepared"}[s.protocol], s.params, s.oids, s.formats, s.results)
 }
 
+// table favours one table, so that a read is often followed by a write that matters to it.
+func (s *schema) table(r *rand.Rand) *table { return pick(r, s.favourite, pick(r, s.tables...)) }
+
 func (s *schema) read(r *rand.Rand) *statement {
-	t := pick(r, s.tables...)
+	t := s.table(r)
 	if t.parent != nil && r.IntN(4) == 0 {
 		return fill(r, t, pick(r, childReadTemplates...))
 	}
@@ -124,7 +132,7 @@ func (s *schema) read(r *rand.Rand) *statement {
 }
 
 func (s *schema) write(r *rand.Rand) *statement {
-	return fill(r, pick(r, s.tables...), pick(r, writeTemplates...))
+	return fill(r, s.table(r), pick(r, writeTemplates...))
 }
 
 func (s *schema) rareWrite(r *rand.Rand) *statement {
@@ -152,9 +160,9 @@ func fill(r *rand.Rand, t *table, template string) *statement {
 		}
 		switch k := t.kindOf(name); field[1] {
 		case '=':
-			return s.value(r, k, r.IntN(values))
+			return s.value(r, k, skewed(r, values))
 		case '[':
-			return s.text(r, fmt.Sprintf(`{"%s",NULL,"%s"}`, k.texts(r.IntN(values))[0], pick(r, k.texts(r.IntN(values))...)), 0)
+			return s.text(r, fmt.Sprintf(`{"%s",NULL,"%s"}`, k.texts(skewed(r, values))[0], pick(r, k.texts(skewed(r, values))...)), 0)
 		}
 		return name
 	})

@@ -123,7 +123,7 @@ func (c checkCommand) Run() error {
 }
 
 type explainCommand struct {
-	SQL string `arg:"" name:"sql" help:"The statement, with values or parameters. It is analysed, never run."`
+	SQL string `arg:"" name:"sql" help:"The statement, with values or parameters. It is analysed, never run. If it starts with a -- comment, put -- before it."`
 	upstreamFlags
 	Database   string `short:"d" placeholder:"NAME" help:"The client's database. Default: the upstream's."`
 	User       string `short:"U" placeholder:"ROLE" help:"The client's role, for rules that name one. Default: the upstream's."`

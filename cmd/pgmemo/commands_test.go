@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http/httptest"
 	"os"
 	"regexp"
 	"strings"
@@ -164,5 +165,15 @@ func TestDemoWhenItsPortsAreTaken(t *testing.T) {
 	p.expect(0)
 	if _, err := os.Stat(dataDir); !os.IsNotExist(err) {
 		t.Errorf("%s is left behind", dataDir)
+	}
+}
+
+func TestCheckFindsThatRedisDoesNotAnswer(t *testing.T) {
+	notRedis := httptest.NewServer(nil)
+	defer notRedis.Close()
+	file := newFile(t, "fleet.redis = 'redis://:sesame@"+notRedis.Listener.Addr().String()+"'")
+	out := launch(t, "check", "-c", file, "--upstream", newDatabase(t, pgtest.Shared(t)).url).expect(1, "FAIL redis", "→ Check [fleet] redis")
+	if strings.Contains(out, "sesame") {
+		t.Error("the password is printed")
 	}
 }

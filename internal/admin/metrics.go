@@ -2,6 +2,7 @@ package admin
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -45,8 +46,8 @@ func (m series) add(name, help string, value float64, labels ...string) {
 		kind = prometheus.CounterValue
 	}
 	var names, values []string
-	for i := 0; i < len(labels); i += 2 {
-		names, values = append(names, labels[i]), append(values, strings.ToValidUTF8(labels[i+1], "\uFFFD"))
+	for pair := range slices.Chunk(labels, 2) {
+		names, values = append(names, pair[0]), append(values, strings.ToValidUTF8(pair[1], "\uFFFD"))
 	}
 	m <- prometheus.MustNewConstMetric(prometheus.NewDesc("pgmemo_"+name, help, names, nil), kind, value, values...)
 }

@@ -4,7 +4,6 @@ package admin
 
 import (
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -91,7 +90,7 @@ func TestPage(t *testing.T) {
 	})
 
 	run("another site", Options{}, func(t *testing.T, f fixture, url string) {
-		other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "<html>other") }))
+		other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html>other") }))
 		defer other.Close()
 		b.open(other.URL + "/")
 		b.expect(fmt.Sprintf(`Promise.allSettled([

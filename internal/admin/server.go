@@ -6,7 +6,6 @@ import (
 	"embed"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -130,7 +129,7 @@ func (s *Server) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { http.ServeFileFS(w, r, page, "page/index.html") })
 	mux.Handle("GET /page/{file}", http.FileServerFS(page))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "ok\n") })
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", s.getReady)
 	mux.Handle("/", guard(s.o.Token, private))
 	return confine(mux)
@@ -141,9 +140,9 @@ func (s *Server) getReady(w http.ResponseWriter, _ *http.Request) {
 	case h.Draining:
 		http.Error(w, "draining", http.StatusServiceUnavailable)
 	case h.UpstreamUp:
-		io.WriteString(w, "ok\n")
+		fmt.Fprintln(w, "ok")
 	case h.ServesStale:
-		io.WriteString(w, "upstream unreachable; serving stale entries\n")
+		fmt.Fprintln(w, "upstream unreachable; serving stale entries")
 	default:
 		http.Error(w, "upstream unreachable", http.StatusServiceUnavailable)
 	}

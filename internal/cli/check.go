@@ -74,6 +74,8 @@ func (c Check) examine(ctx context.Context) ([]finding, error) {
 			break
 		}
 	}
+	e.database = ""
+	e.redis(ctx)
 	return e.findings, nil
 }
 

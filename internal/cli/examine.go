@@ -37,7 +37,10 @@ func (e *examination) note(check, status, detail, remedy string) {
 	e.findings = append(e.findings, finding{check, e.database, status, detail, remedy})
 }
 
-// examineDatabase reports whether it could log in. What concerns the whole server is checked with the first database.
+// errHopeless ends the examination of an upstream for which further findings would mislead.
+var errHopeless = errors.New("pgmemo cannot cache this upstream")
+
+// examineDatabase reports whether the server is worth examining further. What concerns the whole server is checked with the first database.
 func (e *examination) examineDatabase(ctx context.Context, own *pgconn.Config, first bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, examineTimeout)
 	defer cancel()
@@ -55,7 +58,9 @@ func (e *examination) examineDatabase(ctx context.Context, own *pgconn.Config, f
 		checks = slices.Insert(checks, 0, e.version, e.pooler)
 	}
 	for _, check := range checks {
-		if err := check(ctx); err != nil {
+		if err := check(ctx); errors.Is(err, errHopeless) {
+			return false
+		} else if err != nil {
 			e.note("catalog", failed, err.Error(), "Let pgmemo's role read pg_catalog, as every role may by default.")
 			break
 		}
@@ -90,6 +95,7 @@ func (e *examination) version(ctx context.Context) error {
 	switch major, _ := strconv.Atoi(rows[0][0]); {
 	case major < oldestPostgres:
 		e.note("version", failed, "Postgres "+rows[0][1]+" is too old", supported)
+		return errHopeless
 	case major > newestPostgres:
 		e.note("version", warned, "Postgres "+rows[0][1]+" is newer than this pgmemo knows", supported+" Or upgrade pgmemo.")
 	default:
@@ -107,9 +113,9 @@ func (e *examination) pooler(ctx context.Context) error {
 	if rows[0][0] != fmt.Sprint(e.conn.PID()) {
 		e.note("pooler", failed, "the upstream is a pooler or a proxy, so nothing would be cached",
 			`Point the upstream at Postgres itself. Put the pooler in front of pgmemo, or use [pool] mode = "transaction".`)
-	} else {
-		e.note("pooler", passed, "none between pgmemo and Postgres", "")
+		return errHopeless
 	}
+	e.note("pooler", passed, "none between pgmemo and Postgres", "")
 	return nil
 }
 
@@ -222,4 +228,17 @@ func (e *examination) strangers(ctx context.Context) error {
 		e.note("nodes", warned, "pgmemo nodes outside this fleet cache the database: "+strings.Join(nodes, ", "), remedy)
 	}
 	return nil
+}
+
+func (e *examination) redis(ctx context.Context) {
+	if e.Fleet.Redis == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if err := fleet.Ping(ctx, e.Fleet.Redis); err != nil {
+		e.note("redis", failed, err.Error(), "Check [fleet] redis, and that the server is running. Without it a node serves no hits.")
+	} else {
+		e.note("redis", passed, "answers", "")
+	}
 }

@@ -46,6 +46,25 @@ type explanation struct {
 	Freshness string        `json:"freshness,omitempty"`
 }
 
+// meanings puts the analysis's reasons for a bypass into words.
+var meanings = map[string]string{
+	analysis.ReasonSyntax:        "it uses syntax that pgmemo does not analyse",
+	analysis.ReasonWrite:         "it writes",
+	analysis.ReasonLocking:       "it locks rows",
+	analysis.ReasonNoTables:      "it reads no table",
+	analysis.ReasonVolatile:      "it calls a function whose result can change without a write",
+	analysis.ReasonFunction:      "it calls a function that cannot be analysed and is not in cache.allow_functions",
+	analysis.ReasonSetting:       "it reads a setting that pgmemo cannot track",
+	analysis.ReasonUnknownName:   "a name is not found on the search path",
+	analysis.ReasonSystemCatalog: "it reads a system catalog",
+	analysis.ReasonSystemColumn:  "it reads a system column",
+	analysis.ReasonTemporary:     "it uses a temporary object",
+	analysis.ReasonSequence:      "it reads a sequence",
+	analysis.ReasonForeignTable:  "it reads a foreign table",
+	analysis.ReasonSample:        "it takes a random sample",
+	analysis.ReasonRowSecurity:   "a row security policy cannot be analysed",
+}
+
 // Run prints the explanation. Its error carries the exit code.
 func (e Explain) Run(ctx context.Context, out io.Writer) error {
 	x, err := e.explain(ctx)
@@ -149,13 +168,13 @@ func (x *explanation) judge(s *settings, plan *analysis.Plan, policy *rules.Poli
 	refusal := plan.Refuses(args, policy.AllowClock)
 	switch reason := policy.Bypass(plan, args.Text.Hint); {
 	case reason == stats.ReasonClock:
-		x.bypass(reason, plan.Detail+"; a rule with allow_clock = true would cache it")
+		x.bypass(reason, "it reads the clock ("+plan.Detail+"); a rule with allow_clock = true would cache it")
 	case reason == rules.ReasonRule:
 		x.bypass(reason, "its rule has cache = false")
 	case reason == rules.ReasonHint:
 		x.bypass(reason, "it carries /* pgmemo: off */")
 	case reason != "":
-		x.bypass(reason, plan.Detail)
+		x.bypass(reason, strings.TrimSuffix(meanings[reason]+": "+plan.Detail, ": "))
 	case refusal != "":
 		x.bypass(refusal, "because of one of its values")
 	case s.Mode != config.ModeOn:

@@ -54,7 +54,7 @@ func (t Top) Run(ctx context.Context, out io.Writer) error {
 			lines[i] = clip(lines[i], width)
 		}
 		const clearScreen = "\x1b[H\x1b[2J"
-		io.WriteString(out, clearScreen+strings.Join(lines, "\n")+"\n")
+		fmt.Fprint(out, clearScreen+strings.Join(lines, "\n")+"\n")
 		select {
 		case <-ctx.Done():
 		case <-time.After(t.Every):

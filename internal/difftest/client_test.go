@@ -96,6 +96,9 @@ func (c *client) describe(message pgproto3.BackendMessage) string {
 	case *pgproto3.BackendKeyData:
 		c.key = *m
 		return "BackendKeyData"
+	case *pgproto3.ErrorResponse:
+		// An error that pgmemo gives in Postgres's stead cannot say where in Postgres's source it arose.
+		m.File, m.Line = "", 0
 	case *pgproto3.NotificationResponse:
 		m.PID = 0
 	case *pgproto3.ParameterDescription:

@@ -100,6 +100,10 @@ func record(t *testing.T, w *twin) (transcript []exchange) {
 		}
 		transcript = append(transcript, e)
 	}
+	// A transaction left open would keep every later change feed from starting.
+	for _, c := range w.clients {
+		c.conn.Close()
+	}
 	return transcript
 }
 

@@ -138,6 +138,9 @@ func (s *session) answerLocally(c *call) (answered bool, err error) {
 		if tag == "" {
 			return false, nil
 		}
+		if s.tx.deferred {
+			s.held.ghost = c.statement
+		}
 		if c.describing {
 			data = wire.AppendEmpty(data, wire.NoData)
 		}

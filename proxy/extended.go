@@ -19,6 +19,8 @@ type held struct {
 	// ghost is the statement of an unnamed portal that was run, up to limit, without Postgres.
 	ghost *statement
 	limit uint32
+	// dropped says that a Query has ended the unnamed portal, which Postgres still has if that was a hit.
+	dropped bool
 
 	// relayingCopy says whether the pieces of a long CopyData go upstream.
 	relayingCopy bool
@@ -92,7 +94,7 @@ func (s *session) onBind(m wire.Message) error {
 		}
 	}
 	if len(portal) == 0 {
-		h.ghost = nil
+		h.ghost, h.dropped = nil, false
 		if st != nil {
 			const kept = 64 << 10
 			if cap(h.arguments) > kept {
@@ -134,9 +136,12 @@ func (s *session) describeStatement(m wire.Message, name []byte) error {
 	if err != nil {
 		return err
 	}
-	if st != nil && st.row != nil && s.replies.len() == 0 && s.tx.status != wire.Failed {
+	if st != nil && st.row != nil && s.replies.len() == 0 {
 		current := controlsLocally(st.shape.Kind)
-		if st.shape.Kind == query.Select {
+		if s.tx.status == wire.Failed {
+			// Postgres describes these even now, though it would not parse them.
+			current = st.row.Type() == wire.NoData
+		} else if st.shape.Kind == query.Select {
 			now := s.settings.state
 			current = now != nil && st.checked == now.basis && now.generation == s.db.generation.Load() && s.db.debt.paidUp()
 		}
@@ -185,7 +190,12 @@ func (s *session) engagePortal(name []byte) error {
 	h := &s.held
 	st := h.ghost
 	if st == nil || len(name) > 0 {
-		return s.engage()
+		err := s.engage()
+		if err == nil && len(name) == 0 && h.dropped {
+			s.portals.remove("")
+			s.sendTarget(wire.Close, wire.Portal, "", reply{hidden: true})
+		}
+		return err
 	}
 	h.ghost = nil
 	if err := s.engageStatement(st.name, st); err != nil {

@@ -26,7 +26,10 @@ func (s *session) onQuery(m wire.Message) error {
 	}
 	// A Query takes the place of the unnamed statement and portal.
 	s.statements.setLocally("", nil)
-	s.held.ghost, s.inBatch = nil, false
+	s.inBatch = false
+	if shape.Kind != query.Empty || !s.tx.inBlock() {
+		s.held.ghost, s.held.dropped = nil, true
+	}
 	return nil
 }
 
@@ -39,11 +42,14 @@ func (s *session) onFunctionCall(m wire.Message) error {
 	return s.run(c)
 }
 
-// releaseForCycle releases held messages before one that has a cycle of its own. If they fail, it is skipped.
+// releaseForCycle settles the open batch before a message that has a cycle of its own. If the batch fails, it is skipped.
 func (s *session) releaseForCycle() error {
 	err := s.releaseHeld()
 	if err == errRefused { //nolint:errorlint // never wrapped
 		return errSkipped
+	}
+	if err == nil && s.link != nil && s.link.batchOpen {
+		return s.drain()
 	}
 	return err
 }

@@ -169,6 +169,10 @@ func (s *speaker) exchange(text string, heard *replies) error {
 			if refusal, ok := message.(*pgproto3.ErrorResponse); ok {
 				// The routine that raises it depends on when the statement is prepared upstream.
 				description = fmt.Sprint(refusal.Severity, " ", refusal.Code, " ", refusal.Message)
+				if sent[0] == 'B' && (refusal.Code == "25P02" || refusal.Code == "08P01") {
+					// So does which fault is found first, in a Bind with both.
+					description = "a failed transaction, or a wrong number of parameters"
+				}
 				heard.errors = append(heard.errors, refusal.Code)
 			}
 			heard.messages = append(heard.messages, description)

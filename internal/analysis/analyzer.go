@@ -15,7 +15,6 @@ import (
 
 	"github.com/pgmemo/pgmemo/internal/catalog"
 	"github.com/pgmemo/pgmemo/internal/query"
-	"github.com/pgmemo/pgmemo/internal/slot"
 )
 
 // TempPlainSQL is an expression that a session can evaluate to find Env.TempPlain.
@@ -25,6 +24,8 @@ const TempPlainSQL = `not exists (select from pg_catalog.pg_depend t
 	and t.refobjid operator(pg_catalog.=) pg_catalog.pg_my_temp_schema()
 	and t.classid operator(pg_catalog.=) 'pg_catalog.pg_class'::pg_catalog.regclass
 	and (c.relhasrules or c.relhastriggers or c.relrowsecurity or exists (
+		select from pg_catalog.pg_attribute a join pg_catalog.pg_type y on y.oid operator(pg_catalog.=) a.atttypid
+		where a.attrelid operator(pg_catalog.=) c.oid and y.typtype operator(pg_catalog.=) 'd') or exists (
 		select from pg_catalog.pg_depend part join pg_catalog.pg_depend uses
 			on uses.classid operator(pg_catalog.=) part.classid and uses.objid operator(pg_catalog.=) part.objid
 		where part.refclassid operator(pg_catalog.=) t.classid and part.refobjid operator(pg_catalog.=) c.oid
@@ -34,7 +35,7 @@ const TempPlainSQL = `not exists (select from pg_catalog.pg_depend t
 type Env struct {
 	// Path is current_schemas(true). Temp names the session's temporary relations and types.
 	Path, Temp []string
-	// TempPlain is set if no temporary relation is a view or has triggers, rules, policies or users' functions.
+	// TempPlain is set if no temporary relation is a view or has triggers, rules, policies, domains or users' functions.
 	TempPlain bool
 }
 
@@ -51,7 +52,7 @@ type Analyzer struct {
 
 // New returns an Analyzer that remembers about maxBytes of plans. allowFunctions
 // names, with or without a schema, the functions that the user vouches for.
-func New(c *catalog.Catalog, _ slot.Database, allowFunctions []string, maxBytes int64) *Analyzer {
+func New(c *catalog.Catalog, allowFunctions []string, maxBytes int64) *Analyzer {
 	return &Analyzer{catalog: c, allowed: allowFunctions, maxBytes: maxBytes, scopes: map[string]*Scope{}}
 }
 

@@ -58,7 +58,7 @@ func (w *walker) callBuiltIn(f *catalog.Function) {
 		if w.parser == "" && !w.vouched {
 			w.parser = name
 		}
-	case slices.Contains(keyedFunctions, name), slices.ContainsFunc(keyedPrefixes, func(p string) bool { return strings.HasPrefix(name, p) }):
+	case isKeyed(name):
 	case slices.Contains(runners, name):
 		w.giveUp(ReasonVolatile, name)
 	case name == "current_setting":
@@ -70,6 +70,11 @@ func (w *walker) callBuiltIn(f *catalog.Function) {
 	default:
 		w.callHarmless(f)
 	}
+}
+
+func isKeyed(name string) bool {
+	hasPrefix := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
+	return slices.Contains(keyedFunctions, name) || slices.ContainsFunc(keyedPrefixes, hasPrefix) && !strings.HasSuffix(name, "_in")
 }
 
 // callHarmless takes in a function whose result cannot be kept, but which writes no row.

@@ -192,7 +192,11 @@ func (w *walker) follow(c *change, key catalog.ForeignKey) {
 		act(key.OnDelete, change{events: catalog.Delete})
 	}
 	if c.events&catalog.Update != 0 && slices.ContainsFunc(key.Referenced, c.sets) {
-		act(key.OnUpdate, change{events: catalog.Update, assigned: key.Columns})
+		given := map[string]bool{}
+		for _, column := range key.Columns {
+			given[column] = true
+		}
+		act(key.OnUpdate, change{events: catalog.Update, assigned: key.Columns, given: given})
 	}
 	for _, action := range actions {
 		for _, r := range w.relations(key.Table) {
@@ -200,6 +204,9 @@ func (w *walker) follow(c *change, key catalog.ForeignKey) {
 			// A row that points at its own table, or a cycle of keys, must come to an end.
 			if w.firstVisit(fmt.Sprint("follow", len(w.narrowing.values), action.events), key.OID) {
 				action.before = referringValues(c.before, key, r)
+				if action.given != nil {
+					action.after = referringValues(c.after, key, r)
+				}
 			}
 			w.modify(action)
 		}

@@ -58,7 +58,7 @@ func (w *walker) funcCall(call *pg.FuncCall, l *level) {
 
 // settingCall takes in a call of current_setting or set_config if it can tell the setting's name.
 func (w *walker) settingCall(function string, call *pg.FuncCall) bool {
-	if function != "current_setting" && function != "set_config" {
+	if function != "current_setting" && function != "set_config" || len(call.Args) == 0 {
 		return false
 	}
 	o, ok := w.operand(call.Args[0], textKey)

@@ -137,8 +137,9 @@ func (p *procedure) part(kind string, fields object) {
 	case "expr":
 		p.sql(fields)
 	case "type":
-		// A type that is copied from a column has a percent sign.
-		if name, _ := fields["typname"].(string); !strings.Contains(name, "%") && name != "UNKNOWN" {
+		// A type that is copied from a column has a percent sign, and those that the parser adds are built in.
+		name, _ := fields["typname"].(string)
+		if !strings.Contains(name, "%") && !strings.HasPrefix(name, systemSchema+".") && name != "UNKNOWN" {
 			p.body("select null::"+name, p.name)
 		}
 	case "stmt_raise":

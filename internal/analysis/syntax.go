@@ -133,11 +133,10 @@ func (w *walker) columnRef(ref *pg.ColumnRef, l *level) {
 		w.narrowing.mention(ref, known)
 	}
 	switch {
-	case known || name == "":
-	case qualifier != "":
-		w.field(name)
-	case slices.Contains(systemColumns, name):
+	case qualifier == "" && slices.Contains(systemColumns, name):
 		w.refuse(ReasonSystemColumn, name)
+	case qualifier != "" && name != "" && !known:
+		w.field(name)
 	}
 }
 

@@ -197,7 +197,7 @@ func (w *walker) mayBeText(node *pg.Node, l *level) bool {
 		return anyOf(n.CaseWhen.Result)
 	case *pg.Node_FuncCall:
 		return slices.ContainsFunc(w.candidates(n.FuncCall), func(f *catalog.Function) bool {
-			if catalog.BuiltIn(f.OID) && slices.Contains(selectors, f.Name) {
+			if (catalog.BuiltIn(f.OID) || f.Kind == "a") && slices.Contains(selectors, f.Name) {
 				return anyOf(n.FuncCall.Args...)
 			}
 			return w.typeOf(f.Result).Category == pseudoCategory || w.holds(f.Result, stringCategory)

@@ -186,15 +186,15 @@ func (w *walker) setSetting(name string) {
 }
 
 func (w *walker) finish() {
+	p, ping := w.plan, len(w.plan.Tables) == 0 && !w.computes && w.clock == ""
 	w.applyOperatorsAndCasts()
-	p := w.plan
 	if w.lateBound > 0 && (len(p.sets.given) > 0 || p.sets.unknown) {
 		w.affect(unknownEffects)
 	}
 	if w.clock == "" && p.dated {
 		w.clock = w.parser
 	}
-	if len(p.Tables) == 0 && !w.computes && w.clock == "" {
+	if ping {
 		w.refuse(ReasonNoTables, "")
 	}
 	if p.Bypass == "" && w.clock != "" {

@@ -231,7 +231,8 @@ func (s *session) currentState(c *call, gen *generation) (*state, error) {
 		c.unplanned = reasonFailed
 		return nil, nil
 	}
-	if !c.shape.ProbeSafe && !s.unengaged() {
+	// What was drained may have been DDL.
+	if gen = s.db.generation.Load(); gen == nil || !c.shape.ProbeSafe && !s.unengaged() {
 		return nil, nil
 	}
 	st, err := s.probe(gen, false)

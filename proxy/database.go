@@ -3,6 +3,7 @@ package proxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"slices"
@@ -15,8 +16,12 @@ import (
 	"github.com/pgmemo/pgmemo/internal/slot"
 )
 
-// unusedFor is how long pgmemo stays connected to a database that has no clients.
-const unusedFor = time.Minute
+const (
+	// unusedFor is how long pgmemo stays connected to a database that has no clients.
+	unusedFor = time.Minute
+	// feedStartLimit is how long start-up waits for a feed that is required.
+	feedStartLimit = time.Minute
+)
 
 // database is what all sessions of one database share.
 type database struct {
@@ -116,7 +121,13 @@ func (d *database) requireFeed(ctx context.Context) error {
 	if gen == nil {
 		return errors.New("pgmemo cannot connect to it with its own login")
 	}
-	return gen.watch.feed.Ready(ctx)
+	ctx, cancel := context.WithTimeout(ctx, feedStartLimit)
+	defer cancel()
+	err := gen.watch.feed.Ready(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("it did not start within %v; it must wait for every open transaction that has written", feedStartLimit)
+	}
+	return err
 }
 
 // forgetSchema starts a new generation after DDL that went through pgmemo.

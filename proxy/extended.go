@@ -246,7 +246,7 @@ func (s *session) closeStatement(m wire.Message, nameBytes []byte) error {
 	if err := s.engage(); err != nil {
 		return err
 	}
-	e := &edit{name: name, inTable: true, previous: s.statements.set(name, nil)}
+	e := &edit{name: name, inTable: true, previous: s.statements.set(name, nil), wasFree: !s.link.prepared.lookUp(name).used}
 	s.link.prepared.remove(name)
 	s.statements.unsettled = s.replies.next()
 	s.send(m, reply{kind: wire.Close, edit: e})
@@ -270,6 +270,9 @@ func (s *session) onSync() error {
 		return err
 	}
 	s.inBatch = false
+	if s.tx.mixedAt != 0 && s.link != nil {
+		s.endMixedBatch()
+	}
 	if !s.tx.inBlock() {
 		s.held.ghost = nil
 	}

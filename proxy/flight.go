@@ -86,7 +86,9 @@ func (s *session) waitFor(c *call, flight *cache.Flight, waited *waiting) (again
 	return false, nil
 }
 
-func (s *session) impatient(c *call) bool { return s.pinned || c.state.lockTimeout > 0 }
+func (s *session) impatient(c *call) bool {
+	return s.pinned || c.state.lockTimeout > 0 || s.pool != nil && !s.movable()
+}
 
 // waitForOther waits for someone else's fetch, as long as the session's timeouts allow.
 func (s *session) waitForOther(c *call, done <-chan struct{}, waited *waiting) (landed bool, failure wire.Message) {
@@ -125,6 +127,8 @@ const (
 
 // waitOn waits, with mu free, for something from ready.
 func (s *session) waitOn(ready <-chan struct{}, patience time.Duration) waitResult {
+	// Whoever is waited for may need the connection.
+	s.releaseLink()
 	s.mu.Unlock()
 	defer s.mu.Lock()
 	timer := time.NewTimer(patience)

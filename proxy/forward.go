@@ -186,6 +186,9 @@ func (s *session) noteEffects(c *call, effects query.Effects) (portal, error) {
 	}
 	if effects&query.Settings != 0 {
 		p.local = s.noteSettings(c)
+		if !c.executing {
+			s.settings.change(p.local) // FETCH may run the portal
+		}
 	}
 	if effects&query.Sequences != 0 {
 		s.link.sequencesOf = s.origin

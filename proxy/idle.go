@@ -56,7 +56,14 @@ func (s *session) rest() {
 			s.working = true
 			s.server.workers.Go(s.learnCarried)
 		}
-	case s.pool != nil:
+	default:
+		s.releaseLink()
+	}
+}
+
+// releaseLink gives a pooled link back, if the session has nothing on it.
+func (s *session) releaseLink() {
+	if s.pool != nil && s.link != nil && !s.link.lost && s.unengaged() && s.movable() {
 		s.link.applied = s.settings.carried
 		s.pool.release(s.detach())
 	}

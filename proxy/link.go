@@ -28,6 +28,8 @@ type link struct {
 
 	// batchOpen says that extended messages have been sent since the last Sync.
 	batchOpen bool
+	// executed says that an Execute is among them.
+	executed bool
 	// unflushed says that Postgres may be holding back replies.
 	unflushed bool
 	// skipping says that Postgres ignores everything up to the next Sync.

@@ -100,7 +100,7 @@ func (s *session) describe(c *call, keep bool) ([]byte, error) {
 // describeUpstream parses a statement, and fails the client's message if that fails. With keep it stays on the link.
 func (s *session) describeUpstream(st *statement, keep bool) (*answer, error) {
 	a, err := s.ask(func(a *answer) {
-		r, name := reply{hidden: true, answer: a}, ownName
+		r, name := reply{hidden: true, cancellable: true, answer: a}, ownName
 		if keep {
 			a.relayNotices, name = s.statements.lookUp(st.name) != st, st.name
 			s.sendParse(st, r, false)
@@ -138,10 +138,11 @@ func (s *session) sendParse(st *statement, r reply, define bool) {
 		// Its literals are now read under other settings than the client's Parse had.
 		st.spelling, st.changes = digest{}, -1
 	}
-	if st.name != "" && s.link.prepared.named[st.name].used {
+	used := s.link.prepared.lookUp(st.name).used
+	if st.name != "" && used {
 		s.sendTarget(wire.Close, wire.Statement, st.name, reply{hidden: true, answer: r.answer})
 	}
-	r.kind, r.edit = wire.Parse, &edit{name: st.name, statement: st, inTable: define}
+	r.kind, r.edit = wire.Parse, &edit{name: st.name, statement: st, inTable: define, wasFree: !used}
 	if define {
 		if r.edit.previous = s.statements.set(st.name, st); r.edit.previous != nil {
 			r.edit.previous.shared = true

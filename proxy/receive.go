@@ -70,7 +70,7 @@ func (s *session) onResult(head *reply, kind byte, m wire.Message) {
 
 func (s *session) pop() reply {
 	r := s.replies.pop()
-	if !r.hidden {
+	if !r.hidden || r.cancellable {
 		s.running.Add(-1)
 	}
 	if r.timed != nil {

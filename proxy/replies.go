@@ -16,6 +16,8 @@ type reply struct {
 	kind byte
 	// hidden keeps success from the client. An error still reaches it, unless answer is set.
 	hidden bool
+	// cancellable lets a cancel request reach a hidden message, which may wait for a lock.
+	cancellable bool
 	// vital ends the session on an error, since the client was told that this worked.
 	vital bool
 	// answer gathers the replies to pgmemo's own question.

@@ -180,6 +180,9 @@ func (s *session) handleBuffered() (err error) {
 func (s *session) handle(kind byte, m wire.Message) error {
 	switch kind {
 	case wire.Terminate:
+		if s.link != nil && !s.link.copy.expected() {
+			_ = s.drain() // Postgres answers what came before
+		}
 		return errEnded
 	case wire.CopyData, wire.CopyDone, wire.CopyFail, wire.Rest:
 		return s.onCopy(kind, m)

@@ -149,12 +149,17 @@ type edit struct {
 	// inTable says that the client's table changed, from previous to statement, and not only the link's.
 	inTable             bool
 	statement, previous *statement
+	// wasFree says that no Parse had the name on the link. PREPARE may have it, and must keep it.
+	wasFree bool
 }
 
 // undo takes back an edit whose message failed or was skipped.
 func (s *session) undo(e *edit) {
 	if on := s.link.prepared.lookUp(e.name); on.statement == e.statement {
 		s.link.prepared.put(e.name, prepared{used: true})
+		if e.wasFree {
+			s.link.prepared.remove(e.name)
+		}
 	}
 	if !e.inTable {
 		return

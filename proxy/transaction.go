@@ -31,6 +31,9 @@ type transaction struct {
 	// lastControl and lastReady are the numbers of the replies to the last
 	// statement that may begin or end a transaction, and of the last ReadyForQuery.
 	lastControl, lastReady uint64
+	// mixedAt is the number of a Query that followed an Execute with no Sync, or zero. Postgres 18
+	// may then report a block that is only implicit, and that the next Sync ends.
+	mixedAt uint64
 
 	wrote, isolated bool
 	// owesSnapshot says that a hit stood in for a query that would have taken the first snapshot.
@@ -56,7 +59,7 @@ func (w *writeSet) reset() {
 }
 
 // sure reports whether status still holds for what is sent next.
-func (t *transaction) sure() bool { return t.lastControl <= t.lastReady }
+func (t *transaction) sure() bool { return t.lastControl <= t.lastReady && t.mixedAt == 0 }
 
 // inBlock reports whether only a statement, and no Sync, can end the transaction.
 func (t *transaction) inBlock() bool { return t.status != wire.Idle && t.sure() }
@@ -70,6 +73,9 @@ func (t *transaction) reset() {
 // onReady releases the commits that were sent before this ReadyForQuery.
 func (t *transaction) onReady(status byte, number uint64) {
 	t.status, t.lastReady = status, number
+	if status == wire.Idle && number >= t.mixedAt {
+		t.mixedAt = 0
+	}
 	if status != wire.Idle && !t.sure() {
 		return // a COMMIT may be on its way
 	}
@@ -115,6 +121,9 @@ func (s *session) beforeRun(p portal, endsBatch bool) error {
 	tx.isolated = tx.isolated || shape.Isolated
 	if p.effects&query.Settings != 0 {
 		s.settings.change(p.local)
+	} else if s.settings.changedInTx && (shape == cursorShape || shape.Kind == query.Utility || shape.Kind == query.Multi) {
+		// A cursor has its effects when it is fetched from.
+		s.settings.forget()
 	}
 	if mayCommit {
 		if err := s.markPending(); err != nil {
@@ -125,6 +134,9 @@ func (s *session) beforeRun(p portal, endsBatch bool) error {
 		tx.lastControl = s.replies.next()
 	}
 	if endsBatch {
+		if s.link.executed && !tx.inBlock() {
+			tx.mixedAt = s.replies.next()
+		}
 		s.beforeBatchEnd()
 	}
 	return nil
@@ -139,6 +151,15 @@ func (s *session) beforeBatchEnd() {
 	if s.tx.sure() {
 		s.tx.wrote = false
 	}
+}
+
+// endMixedBatch precedes the Sync of a batch that a Query has interrupted. Without
+// a Parse to wake it, Postgres 18 would report the transaction ended but commit it only later.
+func (s *session) endMixedBatch() {
+	s.sendTarget(wire.Close, wire.Statement, ownName, reply{hidden: true})
+	s.send(wire.AppendParse(nil, ownName, "", nil), reply{kind: wire.Parse, hidden: true})
+	s.sendTarget(wire.Close, wire.Statement, ownName, reply{hidden: true})
+	s.tx.mixedAt, s.tx.lastControl = 0, s.replies.next()
 }
 
 // markPending makes the slots of the pending writes busy, here and across the fleet.

@@ -127,7 +127,8 @@ func (s *session) expect(r reply) {
 	}
 	closes := r.endsWithReady()
 	l.batchOpen, l.unflushed, l.skipping = !closes, !closes, false
-	if !r.hidden {
+	l.executed = !closes && (l.executed || r.kind == wire.Execute)
+	if !r.hidden || r.cancellable {
 		s.running.Add(1)
 	}
 	s.replies.push(r)

@@ -4,6 +4,14 @@ import "bytes"
 
 // The decoders return slices of the message, which last as long as it does.
 
+// maxName is how many bytes of a statement's or portal's name Postgres tells apart.
+const maxName = 63
+
+func (c *cursor) name() []byte {
+	name := c.text()
+	return name[:min(len(name), maxName)]
+}
+
 // DecodeQuery returns the text of a Query.
 func DecodeQuery(m Message) ([]byte, error) {
 	c := cursor{rest: m.Body()}
@@ -14,7 +22,7 @@ func DecodeQuery(m Message) ([]byte, error) {
 // DecodeParse returns the fields of a Parse. types is the count and the OIDs as they were sent.
 func DecodeParse(m Message) (name, sql, types []byte, err error) {
 	c := cursor{rest: m.Body()}
-	name, sql = c.text(), c.text()
+	name, sql = c.name(), c.text()
 	types = c.rest
 	c.take(4 * int(c.uint16()))
 	return name, sql, types, c.end()
@@ -32,7 +40,7 @@ func AppendOIDs(dst []uint32, types []byte) []uint32 {
 // DecodeBind returns the names in a Bind, and the rest undecoded.
 func DecodeBind(m Message) (portal, statement, arguments []byte, err error) {
 	c := cursor{rest: m.Body()}
-	portal, statement = c.text(), c.text()
+	portal, statement = c.name(), c.name()
 	arguments = c.take(len(c.rest))
 	return portal, statement, arguments, c.end()
 }
@@ -66,14 +74,14 @@ func (c *cursor) formats(dst []int16) []int16 {
 // DecodeTarget returns what a Describe or Close refers to.
 func DecodeTarget(m Message) (kind byte, name []byte, err error) {
 	c := cursor{rest: m.Body()}
-	kind, name = c.uint8(), c.text()
+	kind, name = c.uint8(), c.name()
 	return kind, name, c.end()
 }
 
 // DecodeExecute returns the portal and the row limit, which is zero for none.
 func DecodeExecute(m Message) (portal []byte, limit uint32, err error) {
 	c := cursor{rest: m.Body()}
-	portal, limit = c.text(), c.uint32()
+	portal, limit = c.name(), c.uint32()
 	return portal, limit, c.end()
 }
 

@@ -258,3 +258,19 @@ func TestASuggestedRuleWorksWhenPasted(t *testing.T) {
 	s.await(`"reloaded"`, 1)
 	eventually(t, "a hit", func() bool { return s.outcome(conn, sql) == "hit" })
 }
+
+func TestReadinessFollowsTheUpstreamWithNoClientConnected(t *testing.T) {
+	postgres := pgtest.Start(t, localpg.Options{})
+	must(t, postgres.Shutdown())
+	s := serve(t, "serve", "--upstream", postgres.URL(localpg.Superuser, localpg.Superuser))
+	awaitStatus := func(want int) {
+		t.Helper()
+		eventually(t, fmt.Sprint("readyz to give ", want), func() bool {
+			status, _ := s.get("/readyz")
+			return status == want
+		})
+	}
+	awaitStatus(http.StatusServiceUnavailable)
+	must(t, postgres.Restart(t.Context()))
+	awaitStatus(http.StatusOK)
+}

@@ -100,8 +100,7 @@ func literalNamesClock(t *query.Text) bool {
 // namesClock reports whether text has a word that, read as a date, depends on the clock.
 // Quotes and backslashes may be in the middle of a word of an array, range or record.
 func namesClock(text []byte) bool {
-	var word [len("yesterday")]byte
-	n := 0
+	word := make([]byte, 0, len("yesterday")+1)
 	for i := 0; i <= len(text); i++ {
 		var c byte
 		if i < len(text) {
@@ -110,18 +109,15 @@ func namesClock(text []byte) bool {
 		switch lower := c | 0x20; {
 		case c == '"' || c == '\\':
 		case 'a' <= lower && lower <= 'z':
-			if n < len(word) {
-				word[n] = lower
+			if len(word) < cap(word) {
+				word = append(word, lower)
 			}
-			n++
 		default:
-			if n <= len(word) {
-				switch string(word[:n]) {
-				case "now", "today", "tomorrow", "yesterday":
-					return true
-				}
+			switch string(word) {
+			case "now", "today", "tomorrow", "yesterday":
+				return true
 			}
-			n = 0
+			word = word[:0]
 		}
 	}
 	return false

@@ -296,7 +296,7 @@ func TestProcedures(t *testing.T) {
 		"<<a>> declare r record; begin for r in select * from t loop exit a; end loop; while false loop end loop; end":                        0,
 		"declare m text; begin raise using message = 'x'; exception when sqlstate '22012' then get stacked diagnostics m = message_text; end": 0,
 		"#variable_conflict use_column\nbegin case p when 1 then return; else null; end case; end":                                            0,
-		"declare q alias for p; begin q := 1; row_in.id := q; end":                                                                            0,
+		"declare q alias for p; begin q := row_in.id; end":                                                                                    0,
 		"begin if p > 0 then insert into log values ('x'); end if; end":                                                                       query.Rows,
 		"declare x int := logs(); begin end":                                                          query.Rows,
 		"declare x checked; begin end":                                                                query.Rows,

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgtype"
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/pgmemo/pgmemo/internal/catalog"
@@ -51,7 +50,7 @@ type procedure struct {
 func (w *walker) plpgsql(f *catalog.Function) assignments {
 	defer w.enter()()
 	p := procedure{walker: w, name: qualified(f.Schema, f.Name)}
-	tree, ok := parseProcedure(f.Source, w.header(f))
+	tree, ok := parseProcedure(f.Source, header(f))
 	if !ok {
 		w.giveUp(ReasonFunction, p.name)
 		return assignments{all: true}
@@ -66,8 +65,8 @@ func (w *walker) plpgsql(f *catalog.Function) assignments {
 	return p.assigned
 }
 
-// header declares f to the parser, which knows no types and needs only to tell rows from scalars.
-func (w *walker) header(f *catalog.Function) string {
+// header declares f to the parser, which knows no types.
+func header(f *catalog.Function) string {
 	var parameters []string
 	for _, p := range f.Parameters {
 		words := []string{"", "", "text"}
@@ -76,9 +75,6 @@ func (w *walker) header(f *catalog.Function) string {
 		}
 		if p.Name != "" {
 			words[1] = `"` + strings.ReplaceAll(p.Name, `"`, `""`) + `"`
-		}
-		if p.Type == pgtype.RecordOID || w.typeOf(p.Type).Category == "C" {
-			words[2] = "record"
 		}
 		parameters = append(parameters, strings.Join(words, " "))
 	}
@@ -166,9 +162,9 @@ func (p *procedure) part(kind string, fields object) {
 
 func (p *procedure) sql(expr object) {
 	sql, _ := expr["query"].(string)
-	switch mode, _ := expr["parseMode"].(float64); {
-	case mode == statementMode:
-	case mode == expressionMode:
+	switch mode, _ := expr["parseMode"].(float64); mode {
+	case statementMode:
+	case expressionMode:
 		sql = "select " + sql
 	default:
 		target, value, _ := strings.Cut(sql, "=")

@@ -26,12 +26,6 @@ func (w *walker) node(n *pg.Node, l *level) {
 	}
 }
 
-func (w *walker) nodes(nodes []*pg.Node, l *level) {
-	for _, n := range nodes {
-		w.node(n, l)
-	}
-}
-
 // children visits every message in m's fields but those named, in a fixed order.
 func (w *walker) children(m proto.Message, l *level, except ...protoreflect.Name) {
 	r := m.ProtoReflect()

@@ -1,11 +1,12 @@
 package catalog
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -74,8 +75,7 @@ const watchedSchema = `
 	create table leaf partition of middle for values in (1);
 	create view v as select id from t; create materialized view m as select id from t; create unique index on m (id);
 	create function f() returns int language sql as 'select 1';
-	create function touch() returns trigger language plpgsql as 'begin return new; end';
-	create role watched_a; create role watched_b`
+	create function touch() returns trigger language plpgsql as 'begin return new; end'`
 
 func (f *fixture) loadWatched() {
 	ctx := f.t.Context()
@@ -92,7 +92,7 @@ func (f *fixture) loadWatched() {
 }
 
 func TestWhatCountsAsAChange(t *testing.T) {
-	f := newFixture(t, watchedSchema)
+	f := newFixture(t, watchedSchema+"; create role watched_a; create role watched_b")
 	database := f.admin.Config().Database
 	for _, sql := range []string{
 		"insert into t values (1)", "vacuum t", "vacuum (freeze, analyze)", "analyze", "vacuum full t", "truncate t",
@@ -147,8 +147,55 @@ func TestWhatCountsAsAChange(t *testing.T) {
 	}
 }
 
+func TestARightThatCameAndWentBetweenChecks(t *testing.T) {
+	f := newFixture(t, "create role brief_a; create role brief_b; create table t (); alter table t enable row level security")
+	// Postgres 14 cannot be asked for its counters without a wait.
+	want := f.server.Load().Version >= 150000
+	exec := func(sql string) {
+		if f.exec(sql); want {
+			f.exec("select pg_stat_force_next_flush()")
+			f.exec("select")
+		}
+	}
+	for _, pair := range [][2]string{
+		{"grant brief_a to brief_b", "revoke brief_a from brief_b"},
+		{"create policy p on t using (true)", "drop policy p on t"},
+	} {
+		f.table("t")
+		exec(pair[0])
+		if exec(pair[1]); f.changed() != want {
+			t.Errorf("%s, undone at once: noticed is %t", pair[0], !want)
+		}
+		for _, sql := range pair {
+			f.table("t")
+			if f.exec(sql); !f.changed() {
+				t.Errorf("%s: not noticed", sql)
+			}
+		}
+		if exec("select"); f.changed() {
+			t.Errorf("%s: reported again when the counters caught up", pair[1])
+		}
+	}
+}
+
+func TestChecksOnlyProbeTheLargeCatalogs(t *testing.T) {
+	f := newFixture(t, watchedSchema)
+	f.loadWatched()
+	f.exec("select pg_current_xact_id()")
+	f.changed()
+	scan := regexp.MustCompile(`Scan .*on (pg_(class|attribute|type|proc|index|trigger|constraint|rewrite|inherits))\b.*\n(.*)`)
+	for _, s := range []source{nameSource, relationSource, overloadSource, functionSource, typeSource} {
+		result := must(f.conn.Exec(t.Context(), "explain execute "+f.prepared[s.stamps]+"('{}')").ReadAll())
+		plan := bytes.Join(slices.Concat(result[0].Rows...), []byte("\n"))
+		scans := scan.FindAllSubmatch(plan, -1)
+		if len(scans) == 0 || slices.ContainsFunc(scans, func(m [][]byte) bool { return !bytes.Contains(m[3], []byte("Index Cond")) }) {
+			t.Errorf("a whole catalog is read:\n%s", plan)
+		}
+	}
+}
+
 func TestLocksDoNotHoldItUp(t *testing.T) {
-	f := newFixture(t, watchedSchema[:strings.Index(watchedSchema, "create role")])
+	f := newFixture(t, watchedSchema)
 	pgtest.Exec(t, pgtest.Connect(t, f.url), "begin; lock t, v, parent; refresh materialized view m")
 	f.loadWatched()
 	if f.exec("select pg_current_xact_id()"); f.changed() {
@@ -161,8 +208,12 @@ func TestLocksDoNotHoldItUp(t *testing.T) {
 
 func TestKeys(t *testing.T) {
 	f := newFixture(t, `
-		create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-		create table t (id bigint primary key, u uuid, email varchar(9) unique, note text, ci text collate blind unique, price numeric);
+		create table t (id bigint primary key, u uuid, email varchar(9) unique, note text, price numeric);
+		do $$ begin
+			create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+			alter table t add ci text collate blind unique;
+		exception when feature_not_supported then null; -- a build without ICU has no such collations
+		end $$;
 		create table deferred (id int primary key deferrable); create table pairs (a int, b int, primary key (a, b));
 		create table base (id int primary key); create table heir () inherits (base);
 		create table parts (id int primary key) partition by hash (id);

@@ -8,7 +8,10 @@ const serverSQL = `select pg_current_snapshot(), current_database(), current_set
 	(extract(epoch from pg_postmaster_start_time()) * 1e6)::int8, (extract(epoch from pg_conf_load_time()) * 1e6)::int8,
 	(pg_control_system()).system_identifier,
 	case when pg_is_in_recovery() then upper(lpad(to_hex((pg_control_checkpoint()).timeline_id), 8, '0'))
-		else left(pg_walfile_name(pg_current_wal_lsn()), 8) end`
+		else left(pg_walfile_name(pg_current_wal_lsn()), 8) end,
+	(select count(*) from pg_auth_members) + (select count(*) from pg_policy),
+	case when current_setting('server_version_num')::int < 150000 then 0 -- where reading a counter waits for the collector
+		else pg_stat_get_tuples_deleted('pg_auth_members'::regclass) + pg_stat_get_tuples_deleted('pg_policy'::regclass) end`
 
 // sharedStampSQL covers what any answer may depend on. Only a superuser can see the row versions of roles.
 const sharedStampSQL = `select hashtextextended(concat_ws(' ',

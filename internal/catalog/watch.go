@@ -30,6 +30,22 @@ type observation struct {
 	server   Server
 	snapshot string
 	shared   string
+	rights   tally
+}
+
+// tally gives away a membership or policy that came and went between two checks: Postgres,
+// some seconds late, counts more deletions than the checks have seen.
+type tally struct {
+	rows, deleted int64
+	// uncounted are the deletions that were seen and that Postgres has yet to count.
+	uncounted int64
+}
+
+// follow carries the tally on from the last check, and reports whether a deletion was missed.
+func (t *tally) follow(last tally) (missed bool) {
+	balance := last.uncounted + max(last.rows-t.rows, 0) - max(t.deleted-last.deleted, 0)
+	t.uncounted = max(balance, 0)
+	return balance < 0
 }
 
 // Run checks for changes until ctx ends or the catalog is closed.
@@ -77,7 +93,7 @@ func (c *Catalog) check(ctx context.Context) error {
 	}
 	now.number, now.shared = number, c.last.shared
 	loaded := c.loaded.Load()
-	changed := loaded.size() > maxWatched ||
+	changed := now.rights.follow(c.last.rights) || loaded.size() > maxWatched ||
 		now.server.SystemID != c.last.server.SystemID || now.server.Timeline != c.last.server.Timeline
 
 	// An unchanged snapshot means that nothing has committed. A standby's does not list what is running.
@@ -118,10 +134,12 @@ func (c *Catalog) observe(ctx context.Context) (observation, error) {
 	version, errVersion := strconv.Atoi(string(row[2]))
 	started, errStarted := strconv.ParseInt(string(row[4]), 10, 64)
 	configLoaded, errLoaded := strconv.ParseInt(string(row[5]), 10, 64)
-	if err := errors.Join(errVersion, errStarted, errLoaded); err != nil {
+	rights, errRights := strconv.ParseInt(string(row[8]), 10, 64)
+	deleted, errDeleted := strconv.ParseInt(string(row[9]), 10, 64)
+	if err := errors.Join(errVersion, errStarted, errLoaded, errRights, errDeleted); err != nil {
 		return observation{}, fmt.Errorf("reading the server's state: %w", err)
 	}
-	return observation{snapshot: string(row[0]), database: string(row[1]), server: Server{
+	return observation{snapshot: string(row[0]), database: string(row[1]), rights: tally{rows: rights, deleted: deleted}, server: Server{
 		Version:      version,
 		Standby:      string(row[3]) == "t",
 		Started:      time.UnixMicro(started),

@@ -3,7 +3,6 @@ package proxy
 import (
 	"fmt"
 
-	"github.com/pgmemo/pgmemo/internal/query"
 	"github.com/pgmemo/pgmemo/wire"
 )
 
@@ -136,19 +135,9 @@ func (s *session) describeStatement(m wire.Message, name []byte) error {
 	if err != nil {
 		return err
 	}
-	if st != nil && st.row != nil && s.replies.len() == 0 {
-		current := controlsLocally(st.shape.Kind)
-		if s.tx.status == wire.Failed {
-			// Postgres describes these even now, though it would not parse them.
-			current = st.row.Type() == wire.NoData
-		} else if st.shape.Kind == query.Select {
-			now := s.settings.state
-			current = now != nil && st.checked == now.basis && now.generation == s.db.generation.Load() && s.db.debt.paidUp()
-		}
-		if current && s.server.tuning.Load().serving {
-			s.out.Add(st.parameters)
-			s.out.Add(st.row)
-			return nil
+	if st != nil && st.row != nil {
+		if answered, err := s.describeAgain(st); answered || err != nil {
+			return err
 		}
 	}
 	if err := s.engageStatement(string(name), st); err != nil {

@@ -189,18 +189,58 @@ func (s *session) ensurePrepared(name string, st *statement) error {
 		s.sendParse(st, reply{hidden: true}, false)
 		return nil
 	}
+	_, err := s.prepareAgain(st)
+	return err
+}
+
+// prepareAgain parses a described statement on the link, and returns its row. It fails if the type of that has changed.
+func (s *session) prepareAgain(st *statement) (row wire.Message, err error) {
 	a, err := s.describeUpstream(st, true)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if _, row := wire.Cut(a.data); !wire.SameRowType(row, st.row) {
-		s.link.prepared.put(name, prepared{used: true})
-		return s.refuse(resultTypeChanged)
+	if _, row = wire.Cut(a.data); !wire.SameRowType(row, st.row) {
+		s.link.prepared.put(st.name, prepared{used: true})
+		return nil, s.refuse(resultTypeChanged)
 	}
 	if now := s.settings.state; now != nil {
 		st.checked = now.basis
 	}
-	return nil
+	return row, nil
+}
+
+// describeAgain answers a Describe of a statement that has a description, unless it is best forwarded.
+func (s *session) describeAgain(st *statement) (answered bool, err error) {
+	onLink := s.link != nil && s.link.prepared.lookUp(st.name).statement == st
+	if onLink && (s.replies.len() > 0 || !s.server.tuning.Load().serving) {
+		return false, nil
+	}
+	if err := s.drain(); err != nil {
+		return false, err
+	}
+	row, now := st.row, s.settings.state
+	switch {
+	case row.Type() == wire.NoData:
+		// Postgres checks nothing for these, even in a failed transaction.
+	case s.tx.status == wire.Failed:
+		return false, nil
+	case st.shape.Kind == query.Select && now != nil && st.checked == now.basis &&
+		now.generation == s.db.generation.Load() && s.db.debt.paidUp():
+	case onLink:
+		return false, nil
+	default:
+		if err := s.engage(); err != nil {
+			return false, err
+		}
+		// Postgres sends the parameters before it finds fault with the rest.
+		s.out.Add(st.parameters)
+		row, err = s.prepareAgain(st)
+		s.out.Add(row)
+		return true, err
+	}
+	s.out.Add(st.parameters)
+	s.out.Add(row)
+	return true, nil
 }
 
 // statementNamed returns the client's statement, first waiting for any earlier batch that may yet change the answer.

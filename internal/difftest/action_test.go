@@ -158,6 +158,8 @@ func buildMessage(verb string, a *arguments) pgproto3.FrontendMessage {
 		return &pgproto3.Flush{}
 	case "S":
 		return &pgproto3.Sync{}
+	case "X":
+		return &pgproto3.Terminate{}
 	case "F":
 		return &pgproto3.FunctionCall{Function: number(a, "oid"), Arguments: a.values, ArgFormatCodes: numbers[uint16](a, "formats")}
 	case "d":

@@ -155,7 +155,7 @@ func (s *Server) authenticate(ctx context.Context, t *tuning, hello *login.Hello
 		session.adopt(first)
 	default:
 		session.pool = s.pool(session)
-		session.pool.offer(first, credential)
+		session.pool.offer(first)
 	}
 	first.start()
 	session.log().Info("client connected")

@@ -17,7 +17,7 @@ type origin struct {
 	// userKey is user, boxed once for look-ups in a sync.Map.
 	userKey any
 	params  map[string]string
-	// startup is equal for logins whose connections start out alike.
+	// startup is equal for logins that proved the same secret, and whose connections start out alike.
 	startup    string
 	credential *login.Credential
 	// initial is what a connection opened with params has by way of settings.
@@ -26,6 +26,9 @@ type origin struct {
 
 func newOrigin(hello *login.Hello, credential *login.Credential) *origin {
 	var startup strings.Builder
+	if credential != nil {
+		startup.WriteString(credential.Key())
+	}
 	for _, name := range slices.Sorted(maps.Keys(hello.Params)) {
 		if name != applicationName {
 			startup.WriteString(name + "\x00" + hello.Params[name] + "\x00")

@@ -20,6 +20,9 @@ const (
 	codeInternalError       = "XX000"
 )
 
+// classInvalidAuthorization starts the SQLSTATEs of a refused password or role.
+const classInvalidAuthorization = "28"
+
 // These errors end the handling of one message, and the session goes on.
 var (
 	// errSkipped says that an earlier message of the batch failed, so this one is dropped.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/pgmemo/pgmemo/cache"
-	"github.com/pgmemo/pgmemo/internal/login"
 	"github.com/pgmemo/pgmemo/internal/stats"
 	"github.com/pgmemo/pgmemo/wire"
 )
@@ -24,8 +23,6 @@ type pool struct {
 	mu sync.Mutex
 	// idle is in order of last use.
 	idle []*link
-	// credential is from the latest login, so it follows a change of password.
-	credential *login.Credential
 }
 
 func (s *Server) pool(of *session) *pool {
@@ -41,10 +38,9 @@ func (s *Server) pool(of *session) *pool {
 }
 
 // offer takes the connection that a login has opened, if there is room.
-func (p *pool) offer(l *link, credential *login.Credential) {
+func (p *pool) offer(l *link) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.credential = credential
 	if len(p.idle)+len(p.tickets) >= cap(p.tickets) {
 		l.hangUp(false)
 		return
@@ -62,11 +58,10 @@ func (p *pool) acquire(s *session) (*link, wire.Message) {
 	if refusal := p.awaitTicket(s); refusal != nil {
 		return nil, refusal
 	}
-	l, credential := p.takeIdle(s)
-	if l != nil {
+	if l := p.takeIdle(s); l != nil {
 		return l, nil
 	}
-	l, refusal := s.dial(credential)
+	l, refusal := s.dial()
 	if l == nil {
 		<-p.tickets
 		return nil, refusal
@@ -98,7 +93,7 @@ func (p *pool) awaitTicket(s *session) (refusal wire.Message) {
 }
 
 // takeIdle returns the best idle connection, or makes room for a new one.
-func (p *pool) takeIdle(s *session) (*link, *login.Credential) {
+func (p *pool) takeIdle(s *session) *link {
 	want, epoch := s.settings.carried, s.db.epoch.Load()
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -117,16 +112,13 @@ func (p *pool) takeIdle(s *session) (*link, *login.Credential) {
 	if best >= 0 {
 		l := p.idle[best]
 		p.idle = slices.Delete(p.idle, best, best+1)
-		return l, nil
+		return l
 	}
 	if len(p.idle) > 0 && len(p.idle)+len(p.tickets) > cap(p.tickets) {
 		oldest := p.idle[0]
 		p.discard(func(l *link) bool { return l == oldest })
 	}
-	if p.credential == nil {
-		return nil, s.origin.credential
-	}
-	return nil, p.credential
+	return nil
 }
 
 func (p *pool) discard(unwanted func(*link) bool) {

@@ -3,10 +3,10 @@ package proxy
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/pgmemo/pgmemo/internal/login"
 	"github.com/pgmemo/pgmemo/wire"
 )
 
@@ -60,10 +60,15 @@ func (s *session) tryAttach() (refusal wire.Message, err error) {
 		if s.pool != nil {
 			l, refusal = s.pool.acquire(s)
 		} else {
-			l, refusal = s.dial(s.origin.credential)
+			l, refusal = s.dial()
 		}
 	})
 	if l == nil {
+		// A login that no longer holds ends the session, so that the client logs in again.
+		if code := wire.ErrorField(refusal, wire.CodeField); strings.HasPrefix(code, classInvalidAuthorization) {
+			s.fatal(code, wire.ErrorField(refusal, wire.MessageField))
+			return nil, errEnded
+		}
 		return refusal, nil
 	}
 	s.adopt(l)
@@ -75,11 +80,11 @@ func (s *session) tryAttach() (refusal wire.Message, err error) {
 	return nil, s.handOver()
 }
 
-// dial opens a connection with the session's startup parameters and a credential of its role.
-func (s *session) dial(credential *login.Credential) (*link, wire.Message) {
+// dial opens a connection with the session's startup parameters and credential.
+func (s *session) dial() (*link, wire.Message) {
 	ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
 	defer cancel()
-	upstream, err := s.server.gate.Dial(ctx, credential, s.origin.params)
+	upstream, err := s.server.gate.Dial(ctx, s.origin.credential, s.origin.params)
 	if err != nil {
 		s.log().Debug("cannot connect upstream", "error", err)
 		if refused := (*pgconn.PgError)(nil); errors.As(err, &refused) {

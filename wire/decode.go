@@ -108,6 +108,7 @@ func FirstColumn(m Message) []byte {
 const (
 	SeverityField = 'V'
 	CodeField     = 'C'
+	MessageField  = 'M'
 )
 
 // ErrorField returns one field of an ErrorResponse.

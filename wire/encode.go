@@ -87,7 +87,7 @@ func (r Report) Append(dst []byte, kind byte) []byte {
 	dst = appendText(append(dst, 'S'), r.Severity)
 	dst = appendText(append(dst, SeverityField), r.Severity)
 	dst = appendText(append(dst, CodeField), r.Code)
-	dst = appendText(append(dst, 'M'), r.Message)
+	dst = appendText(append(dst, MessageField), r.Message)
 	if r.Routine != "" {
 		dst = appendText(append(dst, 'R'), r.Routine)
 	}

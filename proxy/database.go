@@ -55,10 +55,11 @@ type database struct {
 // generation is a span of time in which the schema, the rights and the server's settings stay the same.
 // Plans, session states and key filters all last for one.
 type generation struct {
-	watch    *watch
-	analyzer *analysis.Analyzer
-	filters  atomic.Pointer[[]*keyFilter]
-	end      context.CancelFunc
+	watch     *watch
+	analyzer  *analysis.Analyzer
+	filters   atomic.Pointer[[]*keyFilter]
+	confirmed confirmedSet
+	end       context.CancelFunc
 }
 
 func (d *database) join() {

@@ -40,6 +40,8 @@ type fill struct {
 	// absentKey, if set, is where an empty answer is kept for a key filter.
 	absentKey []byte
 	shadowed  *shadowed
+	// confirms, if set, is the state whose first read of some table this is.
+	confirms *state
 
 	buffer        *[freeBytes]byte
 	data          []byte
@@ -126,6 +128,9 @@ func (f *fill) grow(size int64) bool {
 func (f *fill) complete(rows []byte) {
 	e := f.entry(f.data, rows, since(f.started))
 	f.query.Fetched(len(e.Data), e.Cost)
+	if f.confirms != nil {
+		f.confirms.generation.confirmed.add(f.confirms.key, f.plan.Tables)
+	}
 	if f.shadowed == nil || f.shadowed.judge(f, e) {
 		f.keep(e)
 	}

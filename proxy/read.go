@@ -111,11 +111,15 @@ func (s *session) miss(c *call, found *lookup, waited *waiting) (again bool, err
 			return false, nil
 		}
 	}
+	unconfirmed := s.confirmRights(c)
 	f := s.newFill(c, found, filtered)
 	if f == nil {
 		c.query.Missed(causeSchema)
 		s.explain(c, stats.Miss, causeSchema)
 		return false, s.forward(c, nil)
+	}
+	if unconfirmed {
+		f.confirms = c.state
 	}
 	// A session that may hold locks never waits for another: behind a waiting
 	// ALTER TABLE that would be a deadlock which Postgres cannot see.

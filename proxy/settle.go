@@ -26,6 +26,13 @@ type debt struct {
 
 func (b *debt) paidUp() bool { return b.owed.Load() == b.paid.Load() }
 
+// spend accounts for a check that has just ended.
+func (b *debt) spend(started cache.Time) {
+	now := cache.Now()
+	b.took.Store(now - started)
+	b.restUntil.Store(max(b.restUntil.Load(), now-cache.Time(outsideBound)) + settleShare*(now-started))
+}
+
 // oweRows notes that a commit, which cannot have happened before began, may have changed any row.
 func (d *database) oweRows(began cache.Time) {
 	stream := d.feedSince.Load()
@@ -67,9 +74,7 @@ func (d *database) pay(w *watch, needed uint64) bool {
 		}
 	}
 	err := w.catalog.Check(ctx)
-	now := cache.Now()
-	b.took.Store(now - started)
-	b.restUntil.Store(max(b.restUntil.Load(), now-cache.Time(outsideBound)) + settleShare*(now-started))
+	b.spend(started)
 	if err != nil {
 		return false
 	}

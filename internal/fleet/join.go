@@ -101,8 +101,10 @@ func (n *Node) onHello(m message) {
 		w.told = true
 		welcome.notices = append(welcome.notices, w.notice)
 	}
+	// A view that has run out may still show a writer that the seat has never seen.
+	outdated := cache.Now() >= n.view.until
 	for id, h := range n.holds {
-		if id.node != m.from && !n.view.has(id.node) {
+		if id.node != m.from && (outdated || !n.view.has(id.node)) {
 			welcome.notices = append(welcome.notices, notice{id, h.write})
 		}
 	}

@@ -11,6 +11,7 @@ package filter
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -181,14 +182,32 @@ func (f *Filter) needsBuild() bool {
 	return !f.since.IsZero() && (live == nil || live.fill() >= crowdedFill)
 }
 
-// build returns no error if it is abandoned.
+// build returns no error if it is abandoned, or gives way to another statement.
 func (f *Filter) build(ctx context.Context) error {
-	started := time.Now()
 	source, err := openSource(ctx, &f.Options)
 	if err != nil {
 		return err
 	}
 	defer source.close()
+	ctx, stop := context.WithCancelCause(ctx)
+	var looking sync.WaitGroup
+	looking.Go(func() { stop(source.lookOut(ctx)) })
+	err = f.fill(ctx, source)
+	stop(err)
+	looking.Wait()
+	switch cause := context.Cause(ctx); {
+	case err == nil:
+		return nil
+	case errors.Is(cause, errInTheWay):
+		f.Log.Info("the key filter will be built later", "reason", cause)
+		return nil
+	default:
+		return cause
+	}
+}
+
+func (f *Filter) fill(ctx context.Context, source *source) error {
+	started := time.Now()
 	rows, err := source.count(ctx)
 	if err != nil {
 		return err

@@ -224,6 +224,20 @@ func TestRefusedScan(t *testing.T) {
 	r.expect(10)
 }
 
+func TestScanGivesWayToDDL(t *testing.T) {
+	r := newRig(t, 10)
+	r.Table = "slow"
+	r.exec(`create view slow as select "Id" from %s, pg_sleep(3600)`, table)
+	r.start()
+	r.await("scanning", func(Status) (sleeping bool) {
+		const sql = "select exists (select from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep')"
+		return r.conn.QueryRow(t.Context(), sql).Scan(&sleeping) == nil && sleeping
+	})
+	r.exec(`set lock_timeout = '15s'; create or replace view slow as select "Id" from %s`, table)
+	r.awaitState(Ready)
+	r.expect(10)
+}
+
 // BenchmarkBuild builds a filter from a real table. Choose one size: -bench Build/10000000 -benchtime 1x.
 func BenchmarkBuild(b *testing.B) {
 	for _, rows := range []int{100_000, 10_000_000} {

@@ -14,9 +14,14 @@ import (
 const (
 	connectTimeout   = 10 * time.Second
 	progressInterval = 5 * time.Second
+	// lookoutInterval is about the longest that a scan holds up a statement which needs its table.
+	lookoutInterval = 100 * time.Millisecond
 )
 
-var errKeyType = errors.New("the column holds a value that is not of its key type")
+var (
+	errKeyType  = errors.New("the column holds a value that is not of its key type")
+	errInTheWay = errors.New("a statement is waiting for the scan's lock")
+)
 
 // source reads the column.
 type source struct {
@@ -59,6 +64,32 @@ func (s *source) close() {
 	case <-s.conn.CleanupDone():
 	case <-ctx.Done():
 		_ = s.conn.Conn().Close()
+	}
+}
+
+const blockingSQL = `select from pg_locks where not granted and locktype = 'relation' and $1 = any (pg_blocking_pids(pid))`
+
+// lookOut returns errInTheWay once a statement waits for this source. Every
+// later query of the table would queue behind that one until the scan was over.
+func (s *source) lookOut(ctx context.Context) error {
+	pid := [][]byte{strconv.AppendUint(nil, uint64(s.conn.PID()), 10)}
+	lookout, err := openSource(ctx, s.Options)
+	if err != nil {
+		return err
+	}
+	defer lookout.close()
+	for ticks := time.Tick(lookoutInterval); ; {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-ticks:
+		}
+		switch result := lookout.conn.ExecParams(ctx, blockingSQL, pid, nil, nil, nil).Read(); {
+		case result.Err != nil:
+			return result.Err
+		case len(result.Rows) > 0:
+			return errInTheWay
+		}
 	}
 }
 

@@ -3,16 +3,21 @@
 package drivertest
 
 import (
+	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "github.com/lib/pq"
 
+	"github.com/pgmemo/pgmemo/internal/localpg"
 	"github.com/pgmemo/pgmemo/internal/localpg/pgtest"
+	"github.com/pgmemo/pgmemo/internal/proxytest"
 )
 
 const (
@@ -159,4 +164,30 @@ func TestDrivers(t *testing.T) {
 			})
 		}
 	}
+}
+
+// pgx's suite has this test too, but takes a pooled connection's last statement for a running one.
+func TestAnAbandonedQueryIsCancelled(t *testing.T) {
+	r := newRig(t)
+	pgtest.Exec(t, r.admin, "SELECT pg_advisory_lock(1)")
+	awaitWaiters := func(t *testing.T, want int) {
+		t.Helper()
+		for deadline := time.Now().Add(patience); scan[int](t, r.admin, "SELECT count(*) FROM pg_locks WHERE NOT granted") != want; time.Sleep(time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatalf("there are never %d waiters", want)
+			}
+		}
+	}
+	r.inBothPoolModes(t, func(t *testing.T, p *proxytest.Proxy) {
+		conn := pgtest.Connect(t, endpoint{address: p.Addr, user: "app", database: localpg.Superuser}.url())
+		ctx, abandon := context.WithCancel(t.Context())
+		defer abandon()
+		query := conn.PgConn().Exec(ctx, "SELECT pg_advisory_xact_lock(1)")
+		awaitWaiters(t, 1)
+		abandon()
+		if err := query.Close(); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v", err)
+		}
+		awaitWaiters(t, 0)
+	})
 }

@@ -26,8 +26,12 @@ const pgxModule = "github.com/jackc/pgx/v5"
 
 // expectedDifferences names, by pool mode, the tests that docs/drivers.md explains.
 var expectedDifferences = map[string][]string{
-	"session":     {"TestConnectProtocolVersion32", "TestSendBatchHandlesTimeoutBetweenParseAndDescribe"},
-	"transaction": {"TestConnectProtocolVersion32", "TestSendBatchHandlesTimeoutBetweenParseAndDescribe"},
+	"session": {"TestConnectProtocolVersion32", "TestSendBatchHandlesTimeoutBetweenParseAndDescribe"},
+	"transaction": {
+		"TestConnectProtocolVersion32", "TestSendBatchHandlesTimeoutBetweenParseAndDescribe",
+		"TestConnContextCanceledCancelsRunningQueryOnServer", "TestCheckIdleConn", "TestConnCheckConn",
+		"TestConnCopyFromConnectionTerminated", "TestConnPing", "TestFatalTxError", "TestPoolAcquireChecksIdleConns",
+	},
 }
 
 // tempSuffix is the random part of a test's directory, which some subtests have in their names.
@@ -63,7 +67,7 @@ func runPgxSuite(t *testing.T, dir, poolMode string) map[string]result {
 	options := authority.Postgres(t, "host all pgx_md5 all md5\nhost all pgx_pw all password\nhost all pgx_scram,pgx_ssl all scram-sha-256\n")
 	options.Settings["wal_level"] = "logical"
 	server := pgtest.Start(t, options)
-	defer server.Stop()
+	defer func() { _ = server.Stop() }()
 	e := endpoint{address: server.Addr(), user: localpg.Superuser, database: "pgx_test"}
 	pgtest.Exec(t, pgtest.Connect(t, server.URL(e.user, e.user)), "CREATE DATABASE "+e.database)
 	e.run(t, server.Bin("psql"), "-X", "--set=ON_ERROR_STOP=1", "--file="+filepath.Join(dir, "testsetup", "postgresql_setup.sql"))

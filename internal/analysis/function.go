@@ -44,9 +44,7 @@ func (w *walker) funcCall(call *pg.FuncCall, l *level) {
 		w.giveUp(ReasonFunction, name)
 	}
 	for _, f := range functions {
-		if !w.inBody && (f.Kind == "a" || f.Kind == "w") {
-			w.narrowing.folds = true
-		}
+		w.noteFold(f)
 		if !catalog.BuiltIn(f.OID) {
 			w.noteResolved()
 		} else if w.settingCall(name, call) {
@@ -88,13 +86,23 @@ func (w *walker) settingCall(function string, call *pg.FuncCall) bool {
 	return true
 }
 
-// attributeCall takes in row.name where name is no known column, and so may be a function of the row.
+// attributeCall takes in value.name where name is no known column, and so may be a function of the value.
 func (w *walker) attributeCall(name string) {
 	for _, f := range w.functionsNamed("", name, 1) {
-		if !catalog.BuiltIn(f.OID) && catalog.ClassOf(f.Arguments[0]) == 0 {
+		w.noteFold(f)
+		if !catalog.BuiltIn(f.OID) {
 			w.noteResolved()
-			w.call(f)
+		} else if f.Volatility == immutable || isKeyed(name) {
+			// Columns are often named like these: age, date, length.
+			continue
 		}
+		w.call(f)
+	}
+}
+
+func (w *walker) noteFold(f *catalog.Function) {
+	if !w.inBody && (f.Kind == "a" || f.Kind == "w") {
+		w.narrowing.folds = true
 	}
 }
 

@@ -8,8 +8,10 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
+	"github.com/pgmemo/pgmemo/cache"
 	"github.com/pgmemo/pgmemo/internal/config"
 	"github.com/pgmemo/pgmemo/internal/login"
 	"github.com/pgmemo/pgmemo/wire"
@@ -125,11 +127,15 @@ func (s *Server) authenticate(ctx context.Context, t *tuning, hello *login.Hello
 		// Each login opens an upstream connection, and a crowd of them must not use up Postgres's.
 		select {
 		case s.shield.logins <- struct{}{}:
-			defer func() { <-s.shield.logins }()
+			// A client that stalls at the password prompt must not keep the others out.
+			leave := sync.OnceFunc(func() { <-s.shield.logins })
+			defer time.AfterFunc(slowLogin, leave).Stop()
+			defer leave()
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
+	dialled := cache.Now()
 	upstream, credential, err := s.gate.Login(ctx, hello, t.carries)
 	if err != nil {
 		return nil, err
@@ -146,7 +152,7 @@ func (s *Server) authenticate(ctx context.Context, t *tuning, hello *login.Hello
 	session.out.Add(upstream.Greeting)
 	session.out.Buf = wire.AppendKeyData(session.out.Buf, session.key.PID, session.key.Secret)
 	session.ready()
-	first := s.newLink(upstream, session)
+	first := s.newLink(upstream, session, dialled)
 	switch {
 	case !t.pooled:
 		session.adopt(first)

@@ -109,12 +109,13 @@ func (s *Server) tableSlots(ctx context.Context, p stats.Purge) ([]slot.ID, erro
 			continue
 		}
 		relation, err := gen.watch.catalog.Table(ctx, p.Table)
-		if err != nil {
+		switch {
+		case err != nil:
 			failure = err
-		} else if relation.Kind == "v" || len(relation.Ancestors)+len(relation.Descendants) > 0 {
+		case relation.Kind == "v" || len(relation.Ancestors)+len(relation.Descendants) > 0:
 			// Its rows are also read under other names.
 			slots = append(slots, d.slots.Schema())
-		} else {
+		default:
 			slots = append(slots, relation.Slots.Purged())
 		}
 	}

@@ -32,8 +32,8 @@ type database struct {
 
 	// generation is nil while pgmemo is not watching the catalog.
 	generation atomic.Pointer[generation]
-	// epoch counts the generations that have ended.
-	epoch atomic.Uint64
+	// changedAt is when the last generation ended.
+	changedAt atomic.Int64
 	// checkedAt is when the last good check of the catalog began.
 	checkedAt atomic.Int64
 	// The feed has been unbroken since feedSince, and has applied all that was visible at feedAsOf.
@@ -161,7 +161,7 @@ func (d *database) replaceGeneration(gen *generation) {
 	d.narrowCommits = 0
 	if old := d.generation.Swap(gen); old != nil {
 		old.end()
-		d.epoch.Add(1)
+		d.changedAt.Store(cache.Now())
 	}
 	d.server.clock.Stamp(d.slots.Schema())
 }

@@ -43,7 +43,7 @@ type link struct {
 	pool      *pool
 	unpooled  bool
 	startup   string
-	epoch     uint64
+	dialled   cache.Time
 	applied   *carried
 	idleSince cache.Time
 	// sequencesOf is the session whose currval and lastval the connection remembers.
@@ -51,13 +51,13 @@ type link struct {
 }
 
 // newLink wraps a connection that was opened with the startup parameters of s.
-func (s *Server) newLink(upstream *login.Server, of *session) *link {
+func (s *Server) newLink(upstream *login.Server, of *session, dialled cache.Time) *link {
 	return &link{
 		server:   s,
 		upstream: upstream,
 		in:       wire.NewReader(upstream.Conn, math.MaxInt32, wire.DataRow, wire.CopyData),
 		startup:  of.origin.startup,
-		epoch:    of.db.epoch.Load(),
+		dialled:  dialled,
 		applied:  of.origin.initial,
 	}
 }

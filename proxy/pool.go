@@ -94,11 +94,11 @@ func (p *pool) awaitTicket(s *session) (refusal wire.Message) {
 
 // takeIdle returns the best idle connection, or makes room for a new one.
 func (p *pool) takeIdle(s *session) *link {
-	want, epoch := s.settings.carried, s.db.epoch.Load()
+	want, changedAt := s.settings.carried, s.db.changedAt.Load()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// A connection from before a change of schema or roles may have other defaults than a new one.
-	p.discard(func(l *link) bool { return l.gone.Load() || l.epoch != epoch })
+	p.discard(func(l *link) bool { return l.gone.Load() || l.dialled < changedAt })
 	best := -1
 	for i, l := range slices.Backward(p.idle) {
 		if l.startup != s.origin.startup || !l.applied.canBecome(want) {

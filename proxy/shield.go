@@ -16,6 +16,8 @@ const (
 	queuePatience = time.Second
 	// pooledLogins is how many logins may be in progress when connections are pooled.
 	pooledLogins = 32
+	// slowLogin is the time after which a login no longer counts among them.
+	slowLogin = 5 * time.Second
 )
 
 // shield bounds what all sessions together may ask of Postgres and of memory.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/pgmemo/pgmemo/cache"
 	"github.com/pgmemo/pgmemo/wire"
 )
 
@@ -84,6 +85,7 @@ func (s *session) tryAttach() (refusal wire.Message, err error) {
 func (s *session) dial() (*link, wire.Message) {
 	ctx, cancel := context.WithTimeout(s.ctx, dialTimeout)
 	defer cancel()
+	dialled := cache.Now()
 	upstream, err := s.server.gate.Dial(ctx, s.origin.credential, s.origin.params)
 	if err != nil {
 		s.log().Debug("cannot connect upstream", "error", err)
@@ -92,7 +94,7 @@ func (s *session) dial() (*link, wire.Message) {
 		}
 		return nil, unreachable
 	}
-	l := s.server.newLink(upstream, s)
+	l := s.server.newLink(upstream, s, dialled)
 	l.start()
 	return l, nil
 }

@@ -57,8 +57,11 @@ func (s *session) checkName(m wire.Message, name, sql []byte) (taken bool, err e
 	}
 	if old != nil {
 		// Postgres words the error.
-		if err := s.engageStatement(old.name, old); err != nil {
+		if err := s.engage(); err != nil {
 			return true, err
+		}
+		if !s.link.prepared.get(name).holds(old) {
+			s.occupy(old.name, reply{hidden: true})
 		}
 		s.send(m, reply{kind: wire.Parse})
 		return true, s.drain()

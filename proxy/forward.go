@@ -96,6 +96,14 @@ func (s *session) prepareFor(c *call, effects query.Effects) error {
 			return err
 		}
 	}
+	for _, name := range shape.Prepared {
+		if st := s.statements.named[name]; st != nil && st.shape.Controls && len(shape.Prepared) > len(shape.Forgets) {
+			// PREPARE cannot hold a COMMIT, but EXECUTE runs one that a Parse has named.
+			controlling := *shape
+			controlling.Controls, controlling.Isolated = true, true
+			c.shape = &controlling
+		}
+	}
 	if err := s.engage(); err != nil {
 		return err
 	}
@@ -124,9 +132,11 @@ func (s *session) showStatements(shape *query.Shape, all bool) error {
 	if err := s.drain(); err != nil {
 		return err
 	}
-	if err := s.attach(); err != nil || s.tx.status == wire.Failed {
+	if err := s.attach(); err != nil {
 		return err
 	}
+	// A failed transaction parses nothing, but the same Query may end it and go on.
+	failed := s.tx.status == wire.Failed && s.tx.sure()
 	if all {
 		names = nil
 		for name := range s.statements.named {
@@ -148,9 +158,9 @@ func (s *session) showStatements(shape *query.Shape, all bool) error {
 			case st == nil:
 				_ = s.ensurePrepared(name, nil) // it only sends a Close
 			case on.holds(st):
-			case !all && len(shape.Forgets) == len(names):
+			case failed || !all && len(shape.Forgets) == len(names):
 				// It need only exist to be dropped, and may no longer parse.
-				s.sendParse(&statement{name: name, dialect: s.settings.dialect}, reply{hidden: true, answer: a}, false)
+				s.occupy(name, reply{hidden: true, answer: a})
 			default:
 				s.sendParse(st, reply{hidden: true, answer: a}, false)
 			}

@@ -42,6 +42,12 @@ func (s *session) prepare(st *statement) error {
 		return err
 	}
 	if description == nil {
+		if len(st.shape.Prepared) > len(st.shape.Forgets) {
+			// The result of an EXECUTE is that of the statement it names.
+			if err := s.showStatements(st.shape, false); err != nil {
+				return err
+			}
+		}
 		if err := s.engage(); err != nil {
 			return err
 		}
@@ -49,6 +55,7 @@ func (s *session) prepare(st *statement) error {
 		return nil
 	}
 	st.learnAll(description)
+	s.tx.owesSnapshot = s.tx.owesSnapshot || s.tx.status == wire.InBlock && st.shape.Kind == query.Select
 	s.statements.setLocally(st.name, st)
 	s.out.Buf = wire.AppendEmpty(s.out.Buf, wire.ParseComplete)
 	return nil
@@ -161,6 +168,11 @@ func (s *session) sendParse(st *statement, r reply, define bool) {
 	}
 }
 
+// occupy takes a name on the link with an empty statement, which parses even in a failed transaction.
+func (s *session) occupy(name string, r reply) {
+	s.sendParse(&statement{name: name, dialect: s.settings.dialect}, r, false)
+}
+
 // holds reports whether the link has st under its name, or another client's statement that means the same.
 func (on prepared) holds(st *statement) bool {
 	if on.statement == st {
@@ -176,7 +188,7 @@ func (s *session) ensurePrepared(name string, st *statement) error {
 	on := s.link.prepared.lookUp(name)
 	if st == nil {
 		if on.used || name == "" {
-			s.link.prepared.put(name, prepared{})
+			s.link.prepared.put(name, prepared{number: s.replies.next()})
 			s.sendTarget(wire.Close, wire.Statement, name, reply{hidden: true, edit: &edit{name: name}})
 		}
 		return nil

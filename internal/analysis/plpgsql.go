@@ -3,16 +3,20 @@ package analysis
 import (
 	"encoding/json"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	pg "github.com/pganalyze/pg_query_go/v6"
 
 	"github.com/pgmemo/pgmemo/internal/catalog"
+	"github.com/pgmemo/pgmemo/internal/query"
 )
 
 const (
 	maxProcedureBytes = 64 << 10
+	maxRowVariables   = 8
 
 	triggerType catalog.OID = 2279
 	voidType    catalog.OID = 2278
@@ -50,8 +54,9 @@ type procedure struct {
 func (w *walker) plpgsql(f *catalog.Function) assignments {
 	defer w.enter()()
 	p := procedure{walker: w, name: qualified(f.Schema, f.Name)}
-	tree, ok := parseProcedure(f.Source, header(f))
-	if !ok {
+	tree, ok := parseProcedure(f)
+	p.datums, _ = child(tree, "PLpgSQL_function")["datums"].([]any)
+	if !ok || initializesRecord(f.Source, p.datums) {
 		w.giveUp(ReasonFunction, p.name)
 		return assignments{all: true}
 	}
@@ -60,13 +65,12 @@ func (w *walker) plpgsql(f *catalog.Function) assignments {
 		w.refuse(ReasonVolatile, p.name)
 	}
 	w.path = w.pathIn(f)
-	p.datums, _ = child(tree, "PLpgSQL_function")["datums"].([]any)
 	p.visit(tree)
 	return p.assigned
 }
 
-// header declares f to the parser, which knows no types.
-func header(f *catalog.Function) string {
+// header declares f to the parser, which knows no types. It takes a type with a schema for a record.
+func header(f *catalog.Function, records []string) string {
 	var parameters []string
 	for _, p := range f.Parameters {
 		words := []string{"", "", "text"}
@@ -74,9 +78,12 @@ func header(f *catalog.Function) string {
 			words[0] = "out"
 		}
 		if p.Name != "" {
-			words[1] = `"` + strings.ReplaceAll(p.Name, `"`, `""`) + `"`
+			words[1] = pgx.Identifier{p.Name}.Sanitize()
 		}
 		parameters = append(parameters, strings.Join(words, " "))
+	}
+	for _, name := range records {
+		parameters = append(parameters, pgx.Identifier{name}.Sanitize()+" some_schema.some_type")
 	}
 	result := "text"
 	switch {
@@ -90,16 +97,44 @@ func header(f *catalog.Function) string {
 	return "create function f(" + strings.Join(parameters, ",") + ") returns " + result
 }
 
-func parseProcedure(source, header string) (object, bool) {
-	if len(source) > maxProcedureBytes {
+var unknownField = regexp.MustCompile(`^"([^.]+)\.[^.]+" is not a known variable`)
+
+// parseProcedure parses f's body. The parser takes a variable of a table's type for a scalar, and refuses
+// to assign to its fields until it finds a record of that name among the parameters.
+func parseProcedure(f *catalog.Function) (object, bool) {
+	if len(f.Source) > maxProcedureBytes {
 		return nil, false
 	}
-	text, err := pg.ParsePlPgSqlToJSON(header + " language plpgsql as '" + strings.ReplaceAll(source, "'", "''") + "'")
+	body := " language plpgsql as '" + strings.ReplaceAll(f.Source, "'", "''") + "'"
+	var records []string
+	text, err := pg.ParsePlPgSqlToJSON(header(f, nil) + body)
+	for err != nil && len(records) < maxRowVariables && unknownField.MatchString(err.Error()) {
+		records = append(records, unknownField.FindStringSubmatch(err.Error())[1])
+		text, err = pg.ParsePlPgSqlToJSON(header(f, records) + body)
+	}
 	var functions []object
 	if err != nil || json.Unmarshal([]byte(text), &functions) != nil || len(functions) != 1 {
 		return nil, false
 	}
 	return functions[0], true
+}
+
+// initialized matches, in a shape in lower case, the name of a variable that is declared with a value.
+var initialized = regexp.MustCompile(`; ("[^"]*"|[^ ;]+) [^;.:=[][^;]* (?::=|=|default) `)
+
+// initializesRecord reports whether a record is declared with a value, which the parse tree leaves out.
+func initializesRecord(source string, datums []any) bool {
+	var text query.Text
+	text.Lex([]byte(source), query.Dialect{UTF8: true})
+	names := map[string]bool{}
+	statements := strings.ReplaceAll(" "+strings.ToLower(string(text.Shape)), " declare ", " ; ")
+	for _, match := range initialized.FindAllStringSubmatch(statements, -1) {
+		names[strings.Trim(match[1], `"`)] = true
+	}
+	return slices.ContainsFunc(datums, func(datum any) bool {
+		name, _ := child(datum, "PLpgSQL_rec")["refname"].(string)
+		return names[strings.ToLower(name)]
+	})
 }
 
 func child(value any, key string) object {
@@ -137,6 +172,10 @@ func (p *procedure) part(kind string, fields object) {
 		name, _ := fields["typname"].(string)
 		if !strings.Contains(name, "%") && !strings.HasPrefix(name, systemSchema+".") && name != "UNKNOWN" {
 			p.body("select null::"+name, p.name)
+		}
+	case "var":
+		if name := fields["refname"]; name == "new" || name == "old" {
+			p.assigned.all = true
 		}
 	case "stmt_raise":
 		if level, _ := fields["elog_level"].(float64); level < errorLevel {

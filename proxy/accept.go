@@ -141,7 +141,12 @@ func (s *Server) authenticate(ctx context.Context, t *tuning, hello *login.Hello
 		return nil, err
 	}
 	session := s.newSession(hello.Conn, newOrigin(hello, credential), s.database(hello.Database))
-	session.key = newCancelKey(upstream.Key.PID, hello.Minor)
+	pid := upstream.Key.PID
+	if t.pooled && credential != nil {
+		// That backend will serve others, whom pg_terminate_backend must not hit. No process has an id this high.
+		pid |= 1 << 30
+	}
+	session.key = newCancelKey(pid, hello.Minor)
 	s.clients.register(session)
 
 	session.mu.Lock()

@@ -25,12 +25,14 @@ const shrinkTime = 8 * time.Second
 // TestRandomProtocol holds random conversations with Postgres and with pgmemo. A failure is printed as scenario steps.
 func TestRandomProtocol(t *testing.T) {
 	server := pgtest.Start(t, localpg.Options{Settings: map[string]string{"autovacuum": "off"}})
+	// A Query in the middle of a batch leaves Postgres 18 confused about its own transaction.
+	mixed := majorVersion(t, server) < 18
 	for _, m := range []mode{{"session", "nofeed"}, {"transaction", "feed"}} {
 		t.Run(m.pool, func(t *testing.T) {
 			direct, proxied := newTwin(t, server, randomSetup), startRun(t, newTwin(t, server, randomSetup), m)
 			for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 				differ := func(turns []turn) (int, string) { return converse(t, direct, proxied.twin, turns) }
-				turns := randomTurns(seed)
+				turns := randomTurns(seed, mixed)
 				if played, difference := differ(turns); difference != "" {
 					turns, difference = shrink(turns[:played], difference, differ)
 					t.Errorf("seed %d:\n%s\n%s", seed, turns, difference)
@@ -79,8 +81,15 @@ func converse(t *testing.T, direct, proxied *twin, turns []turn) (played int, di
 		turns[i].connection = name
 		text := strings.Join(turn.parts, " | ")
 		want, got := speakers[0][name].say(text), speakers[1][name].say(text)
+		if slices.Contains(want.errors, "") {
+			break // Postgres has hung up
+		}
 		if !slices.Equal(got.messages, want.messages) {
-			return i + 1, fmt.Sprintf("pgmemo:   %s\nPostgres: %s", strings.Join(got.messages, ", "), strings.Join(want.messages, ", "))
+			same := 0
+			for same < min(len(got.messages), len(want.messages)) && got.messages[same] == want.messages[same] {
+				same++
+			}
+			return i + 1, fmt.Sprintf("after %d replies,\npgmemo:   %q\nPostgres: %q", same, got.messages[same:], want.messages[same:])
 		}
 	}
 	return len(turns), ""
@@ -165,20 +174,32 @@ func (s *speaker) exchange(text string, heard *replies) error {
 			if err != nil {
 				return err
 			}
-			description := s.describe(message)
-			if refusal, ok := message.(*pgproto3.ErrorResponse); ok {
-				// The routine that raises it depends on when the statement is prepared upstream.
-				description = fmt.Sprint(refusal.Severity, " ", refusal.Code, " ", refusal.Message)
-				if sent[0] == 'B' && (refusal.Code == "25P02" || refusal.Code == "08P01") {
-					// So does which fault is found first, in a Bind with both.
-					description = "a failed transaction, or a wrong number of parameters"
-				}
-				heard.errors = append(heard.errors, refusal.Code)
-			}
-			heard.messages = append(heard.messages, description)
+			s.note(sent[0], message, heard)
 			done = strings.IndexByte(last, encoded[0]) >= 0
 			s.skipping, s.busy = encoded[0] == 'E', encoded[0] != 'Z' || encoded[5] != 'I'
 		}
 	}
 	return nil
+}
+
+// note adds a reply to what was heard, less what depends on when and where a statement is prepared upstream.
+func (s *speaker) note(sent byte, message pgproto3.BackendMessage, heard *replies) {
+	description := s.describe(message)
+	switch m := message.(type) {
+	case *pgproto3.NoticeResponse:
+		description = fmt.Sprint(m.Severity, " ", m.Code, " ", m.Message)
+	case *pgproto3.ErrorResponse:
+		description = fmt.Sprint(m.Severity, " ", m.Code, " ", m.Message)
+		if sent == 'B' && (m.Code == "25P02" || m.Code == "08P01") {
+			description = "a failed transaction, or a wrong number of parameters" // a Bind can have both faults
+		}
+		heard.errors = append(heard.errors, m.Code)
+	}
+	heard.messages = append(heard.messages, description)
+	// Parameters are reported in no fixed order.
+	first := len(heard.messages)
+	for first > 0 && strings.HasPrefix(heard.messages[first-1], "ParameterStatus") {
+		first--
+	}
+	slices.Sort(heard.messages[first:])
 }

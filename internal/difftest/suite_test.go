@@ -41,12 +41,7 @@ func TestScenarios(t *testing.T) {
 		t.Fatalf("no scenarios: %v", err)
 	}
 	server := pgtest.Start(t, localpg.Options{Settings: map[string]string{"max_prepared_transactions": "4", "autovacuum": "off"}})
-	var version int
-	err = pgtest.Connect(t, server.URL(localpg.Superuser, localpg.Superuser)).
-		QueryRow(t.Context(), "SELECT current_setting('server_version_num')::int / 10000").Scan(&version)
-	if err != nil {
-		t.Fatal(err)
-	}
+	version := majorVersion(t, server)
 	for _, path := range paths {
 		t.Run(strings.TrimSuffix(filepath.Base(path), ".txt"), func(t *testing.T) {
 			file, err := os.ReadFile(path)
@@ -56,6 +51,15 @@ func TestScenarios(t *testing.T) {
 			runScenario(t, server, version, string(file))
 		})
 	}
+}
+
+func majorVersion(t *testing.T, server *localpg.Server) (version int) {
+	err := pgtest.Connect(t, server.URL(localpg.Superuser, localpg.Superuser)).
+		QueryRow(t.Context(), "SELECT current_setting('server_version_num')::int / 10000").Scan(&version)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return version
 }
 
 func runScenario(t *testing.T, server *localpg.Server, version int, file string) {

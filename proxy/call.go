@@ -81,6 +81,14 @@ func (s *session) newCall(st *statement) *call {
 	return c
 }
 
+// shrink lets go of the memory that an unusually large statement has taken.
+func (c *call) shrink() {
+	const kept = 1 << 20
+	if cap(c.text.Shape)+cap(c.text.Values)+cap(c.key) > kept {
+		*c = call{}
+	}
+}
+
 // decode completes args, which a hit does not need.
 func (s *session) decode(c *call) error {
 	if c.statement == nil {

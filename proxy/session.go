@@ -139,6 +139,7 @@ func (s *session) beginWork() {
 
 func (s *session) endWork() {
 	s.working = false
+	s.call.shrink()
 	s.rest()
 	s.flushClient()
 }

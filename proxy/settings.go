@@ -153,6 +153,9 @@ func (s *session) noteSettings(c *call) (local bool) {
 		names = append(names, more...)
 	}
 	for _, name := range names {
+		if strings.EqualFold(name, "seed") {
+			s.pin("it set the seed of random(), which cannot be read back")
+		}
 		known, ok := s.settings.touch(name)
 		local, complete = local && known, complete && ok
 	}

@@ -181,7 +181,7 @@ func (s *session) onDeallocated(r *reply, tag []byte) {
 	case "DEALLOCATE ALL", "DISCARD ALL":
 		clear(s.statements.named)
 		clear(s.link.prepared.named)
-		s.statements.bytes, s.statements.inSQL = 0, false
+		s.statements.bytes, s.statements.inSQL = 0, len(r.forgets.Prepared) > len(r.forgets.Forgets)
 	case "DEALLOCATE":
 		if r.forgotten < len(r.forgets.Forgets) {
 			name := r.forgets.Forgets[r.forgotten]

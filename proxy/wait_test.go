@@ -2,6 +2,9 @@ package proxy_test
 
 import (
 	"context"
+	"runtime"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -66,4 +69,24 @@ func TestAStatementBehindDDLIsPlannedAnew(t *testing.T) {
 		t.Fatal(err)
 	}
 	reader.expect(read, "2")
+}
+
+func TestASessionDoesNotKeepItsLargestStatement(t *testing.T) {
+	const size = 16 << 20
+	r := newRig(t, longTTL)
+	c := r.client()
+	heapAfter := func(literal int) int64 {
+		c.expect("select length('"+strings.Repeat("x", literal)+"')", strconv.Itoa(literal))
+		for range 3 {
+			c.expect("select 1", "1")
+			runtime.GC()
+		}
+		var memory runtime.MemStats
+		runtime.ReadMemStats(&memory)
+		return int64(memory.HeapAlloc)
+	}
+	before := heapAfter(1)
+	if kept := heapAfter(size) - before; kept > size/2 {
+		t.Errorf("%d bytes are still held", kept)
+	}
 }

@@ -138,6 +138,9 @@ func (s *session) describeStatement(m wire.Message, name []byte) error {
 	if err != nil {
 		return err
 	}
+	if st != nil && st.row == nil && controlsLocally(st.shape.Kind) && len(st.oids) == 0 {
+		st.learnAll(noDescription)
+	}
 	if st != nil && st.row != nil {
 		if answered, err := s.describeAgain(st); answered || err != nil {
 			return err

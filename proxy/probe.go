@@ -26,7 +26,7 @@ var keyedSettings = []string{
 // answer with JSON in a bytea, which no client encoding touches.
 var (
 	stateFields = `'PID', pg_catalog.pg_backend_pid(), 'User', current_user, 'SessionUser', session_user,
-		'Path', pg_catalog.current_schemas(true),
+		'Path', pg_catalog.current_schemas(true), 'SearchPath', pg_catalog.current_setting('search_path'),
 		'Isolation', pg_catalog.current_setting('transaction_isolation'),
 		'DefaultIsolation', pg_catalog.current_setting('default_transaction_isolation'),
 		'StatementTimeout', pg_catalog.current_setting('statement_timeout'),
@@ -54,6 +54,7 @@ type report struct {
 	PID                           uint32
 	User, SessionUser, Role       string
 	Path, Temp, Keyed             []string
+	SearchPath                    string
 	TempPlain                     bool
 	Isolation, DefaultIsolation   string
 	StatementTimeout, LockTimeout string
@@ -131,9 +132,9 @@ func (s *session) newState(gen *generation, r *report) *state {
 	if i := slices.IndexFunc(r.Path, isTempSchema); i >= 0 {
 		r.Path[i] = "pg_temp"
 	}
-	st.basis = basis{gen, digestOf([]string{s.db.name, r.User, r.SessionUser}, r.Path, r.Temp, r.Keyed)}
+	st.basis = basis{gen, digestOf([]string{s.db.name, r.User, r.SessionUser, r.SearchPath}, r.Path, r.Temp, r.Keyed)}
 	if gen != nil {
-		st.scope = gen.analyzer.Scope(analysis.Env{Path: r.Path, Temp: r.Temp, TempPlain: r.TempPlain})
+		st.scope = gen.analyzer.Scope(analysis.Env{Path: r.Path, SearchPath: r.SearchPath, Temp: r.Temp, TempPlain: r.TempPlain})
 	}
 	if len(r.Asked) > 0 {
 		st.values = make(map[string]*string, len(r.Asked))

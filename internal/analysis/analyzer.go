@@ -35,6 +35,8 @@ const TempPlainSQL = `not exists (select from pg_catalog.pg_depend t
 type Env struct {
 	// Path is current_schemas(true). Temp names the session's temporary relations and types.
 	Path, Temp []string
+	// SearchPath is the setting. It also has the schemas that only a function's owner may use.
+	SearchPath string
 	// TempPlain is set if no temporary relation is a view or has triggers, rules, policies, domains or users' functions.
 	TempPlain bool
 }
@@ -75,7 +77,7 @@ func (a *Analyzer) Scope(env Env) *Scope {
 			env.Path[i] = tempSchema
 		}
 	}
-	s := &Scope{analyzer: a, env: env, key: fmt.Sprintf("%q %q %t", env.Path, env.Temp, env.TempPlain)}
+	s := &Scope{analyzer: a, env: env, key: fmt.Sprintf("%q %q %q %t", env.Path, env.SearchPath, env.Temp, env.TempPlain)}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if known := a.scopes[s.key]; known != nil {

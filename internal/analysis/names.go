@@ -53,7 +53,7 @@ func (w *walker) pathIn(f *catalog.Function) searchPath {
 	if !f.SecurityDefiner && !slices.ContainsFunc(f.Config, func(s string) bool { return strings.HasPrefix(s, "role=") }) {
 		return w.path
 	}
-	names := slices.Clone(w.globals.RoleSchemas)
+	names := append(splitIdentifiers(w.scope.env.SearchPath), w.globals.RoleSchemas...)
 	for name, oid := range w.globals.Schemas {
 		if slices.Contains(w.path.schemas, oid) {
 			names = append(names, name)

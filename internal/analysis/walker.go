@@ -142,6 +142,11 @@ func (w *walker) statement(node *pg.Node) {
 		}
 		w.refuse(ReasonNotARead, "DECLARE")
 		w.node(n.DeclareCursorStmt.Query, nil)
+	case *pg.Node_CreateStmt, *pg.Node_CreateSeqStmt, *pg.Node_ViewStmt, *pg.Node_CompositeTypeStmt:
+		if !w.globals.EventTriggers {
+			class.Effects &^= query.Opaque
+		}
+		w.utility(node, class.Effects)
 	case *pg.Node_CopyStmt:
 		w.copy(n.CopyStmt)
 	case *pg.Node_TruncateStmt:

@@ -22,6 +22,8 @@ type Globals struct {
 	// Operators and Casts leave out the built-in ones.
 	Operators []Operator
 	Casts     []Cast
+	// EventTriggers is set if any DDL may run a trigger.
+	EventTriggers bool
 }
 
 // Operator is a row of pg_operator.

@@ -24,6 +24,7 @@ const sharedStampSQL = `select hashtextextended(concat_ws(' ',
 	array(select xmin from pg_cast where oid >= 16384 order by oid),
 	array(select xmin from pg_collation where oid >= 16384 order by oid),
 	array(select xmin from pg_extension order by oid),
+	array(select xmin from pg_event_trigger order by oid),
 	array(select xmin from pg_enum order by oid),
 	array(select xmin from pg_ts_config order by oid),
 	array(select xmin from pg_ts_dict order by oid),
@@ -43,6 +44,7 @@ const typedNameSQL = `select c.oid, nspname || '.' || relname
 var globalsSource = newSource("int", "", "0", `json_build_object(
 	'Schemas', (select json_object_agg(nspname, oid::int8) from pg_namespace where not `+temporarySchema+`),
 	'RoleSchemas', array(select nspname from pg_namespace join pg_roles on rolname = nspname),
+	'EventTriggers', exists (select from pg_event_trigger where evtenabled <> 'D' and evtevent in ('ddl_command_start', 'ddl_command_end')),
 	'Operators', (select json_agg(json_build_object('Name', oprname, 'Schema', oprnamespace::int8,
 			'Left', oprleft::int8, 'Right', oprright::int8, 'Function', oprcode::oid::int8))
 		from pg_operator where oid >= 16384 and oprcode <> 0),

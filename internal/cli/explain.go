@@ -143,13 +143,13 @@ func (e Explain) plan(ctx context.Context, s *settings, own *pgconn.Config, conn
 			return nil, err
 		}
 	}
-	schemas, err := ask(ctx, conn, "SELECT pg_catalog.unnest(pg_catalog.current_schemas(true))")
+	schemas, err := ask(ctx, conn, "SELECT pg_catalog.unnest(pg_catalog.current_schemas(true)), pg_catalog.current_setting('search_path')")
 	if err != nil {
 		return nil, err
 	}
 	var env analysis.Env
 	for _, row := range schemas {
-		env.Path = append(env.Path, row[0])
+		env.Path, env.SearchPath = append(env.Path, row[0]), row[1]
 	}
 	c, err := catalog.Open(ctx, own, catalog.Options{Log: slog.New(slog.DiscardHandler)})
 	if err != nil {

@@ -40,7 +40,12 @@ func Classify(node *pg.Node) Statement {
 			return Statement{Kind: DiscardAll, Effects: Settings}
 		}
 	}
-	return Statement{Kind: Utility, Effects: utilityEffects(node)}
+	effects := utilityEffects(node)
+	if effects == temporary && node.GetLoadStmt() == nil {
+		// It changes nothing for others, unless an event trigger does.
+		return Statement{Kind: Utility, NeedsPlan: true, Effects: effects | Opaque}
+	}
+	return Statement{Kind: Utility, Effects: effects}
 }
 
 func classifySelect(n *pg.SelectStmt) Statement {

@@ -39,7 +39,7 @@ var statementCases = []struct {
 		"commit and chain", "rollback and chain", "deallocate all", "discard plans", "explain delete from t", "prepare transaction 'a'",
 	}},
 	{Statement{Kind: Utility, Effects: Pins}, []string{"listen c", "prepare p as delete from t"}},
-	{Statement{Kind: Utility, Effects: temporary}, []string{"create temp table t (a int)", "create table pg_temp.t ()", "create temp view v as select 1"}},
+	{Statement{Kind: Utility, NeedsPlan: true, Effects: temporary | Opaque}, []string{"create temp table t (a int)", "create table pg_temp.t ()", "create temp view v as select 1"}},
 	{Statement{Kind: Utility, Effects: temporary | Schema}, []string{"create temp table c () inherits (t)", "create type pg_temp.e as enum ()"}},
 	{Statement{Kind: Utility, Effects: unknown}, []string{
 		"execute p(1)", "call p()", "create temp table t as select f()", "select 1 into temp t", "explain execute p(f())",

@@ -20,6 +20,7 @@ type link struct {
 	server   *Server
 	upstream *login.Server
 	in       *wire.Reader
+	out      *wire.Socket
 	owner    atomic.Pointer[session]
 	// gone says that the connection has ended, and dismissed that pgmemo meant it to.
 	gone, dismissed atomic.Bool
@@ -56,6 +57,7 @@ func (s *Server) newLink(upstream *login.Server, of *session, dialled cache.Time
 		server:   s,
 		upstream: upstream,
 		in:       wire.NewReader(upstream.Conn, math.MaxInt32, wire.DataRow, wire.CopyData),
+		out:      wire.NewSocket(upstream.Conn),
 		startup:  of.origin.startup,
 		dialled:  dialled,
 		applied:  of.origin.initial,

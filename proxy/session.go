@@ -80,7 +80,7 @@ func (s *Server) newSession(client net.Conn, o *origin, db *database) *session {
 	ss.out.Reset(io.Discard)
 	if client != nil {
 		ss.in = wire.NewReader(client, s.tuning.Load().Limits.MessageSize, wire.CopyData)
-		ss.out.Reset(client)
+		ss.out.Reset(wire.NewSocket(client))
 	}
 	db.join()
 	return ss

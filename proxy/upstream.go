@@ -18,7 +18,7 @@ var noArguments = wire.BinaryArguments()
 
 func (s *session) adopt(l *link) {
 	s.link = l
-	s.up.Reset(l.upstream.Conn)
+	s.up.Reset(l.out)
 	l.owner.Store(s)
 	s.attached.Store(l)
 }

@@ -90,6 +90,9 @@ func (r *Reader) Peek() byte {
 	return r.buf[r.start]
 }
 
+// Drained reports whether the last read took all that had arrived.
+func (r *Reader) Drained() bool { return !r.filled }
+
 // Streaming reports whether pieces of a message are still to come.
 func (r *Reader) Streaming() bool { return r.owed > 0 }
 

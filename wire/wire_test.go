@@ -110,7 +110,7 @@ func TestMessagesSurviveASocket(t *testing.T) {
 			}
 			defer conn.Close()
 			var w Writer
-			w.Reset(conn)
+			w.Reset(NewSocket(conn))
 			for _, m := range want {
 				w.Share(m)
 			}

@@ -45,7 +45,7 @@ func (w *Writer) Flush() (err error) {
 	case len(w.earlier) > 0:
 		parts := append(w.earlier, w.Buf) //nolint:gocritic // earlier is given up here
 		w.earlier, w.earlierSize = nil, 0
-		_, err = parts.WriteTo(w.target)
+		_, err = parts.WriteTo(vectored(w.target))
 	case len(w.Buf) > 0:
 		_, err = w.target.Write(w.Buf)
 	default:

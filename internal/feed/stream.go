@@ -21,6 +21,8 @@ const (
 	maxLine = 1 << 20
 	// maxQueued bounds what is decoded ahead of the session; the rest waits in the server.
 	maxQueued = 256
+	// readInterval is the least time between reads of a busy stream that pgmemo keeps up with.
+	readInterval = time.Millisecond
 
 	// The messages inside CopyData, and their sizes up to any text.
 	xLogData, xLogDataSize   = 'w', 25
@@ -49,6 +51,9 @@ type stream struct {
 	change   change
 	open     *transaction
 	position uint64
+	// lastRead and lastBegun are the time and the count of begun at the end of the last read.
+	lastRead  time.Time
+	lastBegun uint64
 }
 
 // startStream takes the connection over, and asks for the slot's changes.
@@ -74,8 +79,12 @@ func (s *stream) read(ctx context.Context) error {
 		s.heard.Store(true)
 		for {
 			kind, m, err := reader.Next()
-			if err != nil || m == nil {
+			if err != nil {
 				return err
+			}
+			if m == nil {
+				s.pace(reader)
+				return nil
 			}
 			if kind == wire.Rest || reader.Streaming() {
 				long = append(long, m[:min(len(m), maxLine-len(long))]...)
@@ -91,6 +100,14 @@ func (s *stream) read(ctx context.Context) error {
 			}
 		}
 	})
+}
+
+// pace lets commits gather while they come thick and fast, so that each does not cost a wake-up.
+func (s *stream) pace(reader *wire.Reader) {
+	if gap := time.Since(s.lastRead); gap < readInterval && reader.Drained() && s.begun.Load() > s.lastBegun {
+		time.Sleep(readInterval - gap)
+	}
+	s.lastRead, s.lastBegun = time.Now(), s.begun.Load()
 }
 
 func (s *stream) message(ctx context.Context, kind byte, body []byte) error {

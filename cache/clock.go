@@ -56,6 +56,13 @@ func (c *Clock) Mark(ids []uint64) {
 // Release stamps the slots and takes away the marks of one call to Mark.
 func (c *Clock) Release(ids []uint64) { c.advance(ids, oneMark) }
 
+// Unmark takes away the marks of a write that has certainly changed nothing.
+func (c *Clock) Unmark(ids []uint64) {
+	for _, id := range ids {
+		c.slots[id%slotCount].Add(^uint64(oneMark - 1))
+	}
+}
+
 // Stamp records a change that is already visible.
 func (c *Clock) Stamp(ids ...uint64) { c.advance(ids, 0) }
 

@@ -22,6 +22,9 @@ type commit struct {
 	began     cache.Time
 	// number is that of the first reply sent after the marks.
 	number uint64
+	// failed says that the message which could have committed has failed with nothing done.
+	// That proves nothing of a merged commit, which also stands for earlier ones.
+	failed, merged bool
 	// announced tells the fleet that the commit is over.
 	announced func()
 }
@@ -67,6 +70,26 @@ func (c *commit) finish() {
 		}
 		d.mu.Unlock()
 	}
+	happened := !c.failed || c.merged
+	if happened {
+		c.takeEffect()
+	}
+	if c.effects&query.Opaque != 0 {
+		d.blind.Add(-1)
+	}
+	if happened {
+		d.server.clock.Release(c.slots)
+	} else {
+		d.server.clock.Unmark(c.slots)
+	}
+	if c.announced != nil {
+		c.announced()
+	}
+}
+
+// takeEffect does what stamping the slots does not.
+func (c *commit) takeEffect() {
+	d := c.db
 	if c.effects&query.Cluster != 0 {
 		d.server.regenerateAll()
 	} else if c.effects&query.Schema != 0 {
@@ -78,11 +101,6 @@ func (c *commit) finish() {
 		for _, other := range d.server.allDatabases() {
 			other.debt.owed.Add(1)
 		}
-		d.blind.Add(-1)
-	}
-	d.server.clock.Release(c.slots)
-	if c.announced != nil {
-		c.announced()
 	}
 }
 

@@ -12,6 +12,7 @@ const (
 	codeProtocolViolation   = "08P01"
 	codeFeatureNotSupported = "0A000"
 	codeSerialization       = "40001"
+	codeSyntaxError         = "42601"
 	codeTooManyConnections  = "53300"
 	codeLimitExceeded       = "54000"
 	codeQueryCanceled       = "57014"

@@ -220,6 +220,7 @@ func (s *session) sendRun(m []byte, p portal, r reply) error {
 	if p.shape.ForgetsAll || len(p.shape.Forgets) > 0 {
 		r.forgets, s.statements.unsettled = p.shape, s.replies.next()
 	}
+	r.runs = p.shape
 	if p.shape.MayCopyIn {
 		s.link.copy = mayCopy
 	}

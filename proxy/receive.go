@@ -56,6 +56,7 @@ func (s *session) onResult(head *reply, kind byte, m wire.Message) {
 	case wire.CopyInResponse:
 		s.link.copy = copyingIn
 	case wire.CommandComplete:
+		head.begun = true
 		if head.forgets != nil {
 			s.onDeallocated(head, wire.Tag(m))
 		}
@@ -121,8 +122,12 @@ func (s *session) onError(head *reply, m wire.Message) {
 	if s.link.copy == copyingIn {
 		s.link.copy = notCopying
 	}
+	number := s.replies.done + 1
 	if !head.endsWithReady() {
 		s.skipToSync()
+		s.tx.fail(number+1, s.replies.done+1)
+	} else if head.failedWhole(m) {
+		s.tx.fail(number, number)
 	}
 }
 

@@ -27,6 +27,9 @@ type reply struct {
 	edit *edit
 	// describes is the statement that takes its description from this reply.
 	describes *statement
+	// runs is the statement of a Query or Execute, and begun says that part of it has completed.
+	runs  *query.Shape
+	begun bool
 	// forgets is a statement that deallocates others; forgotten counts those done.
 	forgets   *query.Shape
 	forgotten int
@@ -47,6 +50,18 @@ type answer struct {
 
 func (r *reply) endsWithReady() bool {
 	return r.kind == wire.Sync || r.kind == wire.Query || r.kind == wire.FunctionCall
+}
+
+// failedWhole reports whether an error proves that a Query has committed nothing.
+func (r *reply) failedWhole(failure wire.Message) bool {
+	switch {
+	case r.runs == nil || r.begun:
+		return false
+	case r.runs.Kind == query.Unparsed:
+		// An error with a context comes from inside something that ran.
+		return wire.ErrorField(failure, wire.CodeField) == codeSyntaxError && wire.ErrorField(failure, wire.WhereField) == ""
+	}
+	return r.runs.Kind == query.Select || r.runs.Kind == query.Write
 }
 
 // endedBy reports whether a message of that type, which is no error, is the reply's last.

@@ -227,3 +227,18 @@ func TestRecoveryFromAnUnreachableUpstream(t *testing.T) {
 	defer c.Close(ctx)
 	c.awaitHit(hotRead, "item 1")
 }
+
+func TestAFailedStatementEvictsNothing(t *testing.T) {
+	r := newRig(t, noFeed+longTTL, `create procedure half() language plpgsql as $$
+		begin update items set name = 'half'; commit; execute 'selec'; end $$`)
+	c := r.client()
+	c.expect(hotRead, "item 1")
+	for _, sql := range []string{"selec 1", "select * from missing", "select missing()", "update items set id = 1 / 0"} {
+		c.query(sql)
+		c.expectAs(stats.Hit, hotRead, "item 1")
+		c.extended(sql)
+		c.expectAs(stats.Hit, hotRead, "item 1")
+	}
+	c.expect("call half()", "error 42601")
+	c.expect(hotRead, "half")
+}

@@ -90,6 +90,14 @@ func (t *transaction) onReady(status byte, number uint64) {
 	t.commits = slices.Delete(t.commits, 0, due)
 }
 
+// fail notes that nothing was committed by the messages whose replies have these numbers,
+// so that a mistyped statement evicts nothing.
+func (t *transaction) fail(first, last uint64) {
+	for _, c := range t.commits {
+		c.failed = c.failed || first <= c.number && c.number <= last
+	}
+}
+
 func (w *writeSet) carry(c *commit) {
 	w.effects |= c.effects
 	if w.carried = append(w.carried, c.slots...); len(w.carried) > maxCarried {
@@ -212,6 +220,7 @@ func (s *session) makeRoomForCommit() error {
 		tx.commits = earlier
 		return err
 	}
+	tx.commits[0].merged = true
 	for _, c := range earlier {
 		c.finish()
 	}

@@ -108,6 +108,7 @@ func FirstColumn(m Message) []byte {
 const (
 	SeverityField = 'V'
 	CodeField     = 'C'
+	WhereField    = 'W'
 	MessageField  = 'M'
 )
 

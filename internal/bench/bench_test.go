@@ -20,7 +20,7 @@ func TestChoose(t *testing.T) {
 	o := usual
 	o.Case, o.Targets = "^overhead/buy", []string{kindPgmemo, kindPgbouncer}
 	cases, err := choose(o)
-	if err != nil || len(cases) != 2 || fmt.Sprint(cases[0], cases[0].targets) != "overhead/buy, simple [PgBouncer pgmemo]" {
+	if err != nil || len(cases) != 2 || fmt.Sprint(cases[0], cases[0].targets) != "overhead/buy, simple [PgBouncer pgmemo pgmemo (feed off)]" {
 		t.Errorf("got %v, %v", cases, err)
 	}
 	for want, spoil := range map[string]func(*Options){

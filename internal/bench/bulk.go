@@ -65,7 +65,7 @@ func bulkCases(o Options) []benchCase {
 	values := lazyList(listed, "(%[1]d, 'imported row %[1]d')", ", ")
 	keys := lazyList(listed, "%d", ", ")
 	return []benchCase{
-		{name: fmt.Sprintf("COPY in, %d rows", copied), targets: oneHop, writes: true,
+		{name: fmt.Sprintf("COPY in, %d rows", copied), targets: andFeedOff, writes: true,
 			run: onOneConnection(copied, func(ctx context.Context, conn *pgconn.PgConn) (pgconn.CommandTag, error) {
 				return conn.CopyFrom(ctx, strings.NewReader(lines()), "COPY imports FROM STDIN")
 			})},
@@ -74,7 +74,7 @@ func bulkCases(o Options) []benchCase {
 				return conn.CopyTo(ctx, io.Discard, fmt.Sprintf("COPY (SELECT generate_series(1, %d), repeat('x', 90)) TO STDOUT", copied))
 			})},
 		{name: fmt.Sprintf("result of %g MB", 100*o.Scale), targets: oneHop, run: largeResult(o.scaled(100_000))},
-		{name: fmt.Sprintf("INSERT of %d rows", listed), targets: oneHop, writes: true,
+		{name: fmt.Sprintf("INSERT of %d rows", listed), targets: andFeedOff, writes: true,
 			run: onOneConnection(listed, func(ctx context.Context, conn *pgconn.PgConn) (pgconn.CommandTag, error) {
 				return discard(ctx, conn, "INSERT INTO imports VALUES "+values())
 			})},

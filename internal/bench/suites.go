@@ -33,6 +33,8 @@ var (
 
 	oneHop    = []target{postgres, pgbouncer, pgmemo}
 	withPeers = []target{postgres, pgbouncer, pgpool, pgmemo}
+	// andFeedOff shows how much of the cost of a write is Postgres decoding it.
+	andFeedOff = []target{postgres, pgbouncer, pgmemo, pgmemo.with("feed off", feedOff)}
 )
 
 func hitCases(Options) (cases []benchCase) {
@@ -104,8 +106,12 @@ func readBesideWriter(ctx context.Context, t turn) (s sample, err error) {
 func overheadCases(Options) (cases []benchCase) {
 	for _, name := range []string{"uncacheable", "cold", "buy"} {
 		for _, mode := range []string{simple, prepared} {
+			targets := oneHop
+			if name == "buy" {
+				targets = andFeedOff
+			}
 			cases = append(cases, benchCase{
-				name: name + ", " + mode, targets: oneHop, writes: name == "buy", run: pgbench{scripts: inline(shopScript(name)), mode: mode}.run,
+				name: name + ", " + mode, targets: targets, writes: name == "buy", run: pgbench{scripts: inline(shopScript(name)), mode: mode}.run,
 			})
 		}
 	}

@@ -175,6 +175,9 @@ func (s *session) showStatements(shape *query.Shape, all bool) error {
 // noteEffects records what a statement that is about to be bound may do.
 func (s *session) noteEffects(c *call, effects query.Effects) (portal, error) {
 	p := portal{shape: c.shape, effects: effects}
+	if c.plan != nil && effects&writeEffects == 0 && s.tx.readIn == nil {
+		s.tx.readIn = c.state.generation
+	}
 	if effects == 0 {
 		return p, nil
 	}

@@ -167,6 +167,10 @@ func (s *session) onReady(status byte) {
 	}
 	if !s.tx.deferred && !r.vital {
 		s.tx.onReady(status, s.replies.done)
+		if gen := s.tx.readIn; status == wire.Idle && gen != nil && gen != s.db.generation.Load() {
+			// DDL came between the plan and the run, and may have made a function write.
+			s.server.clock.Stamp(s.db.slots.Rows())
+		}
 		if s.quiet() {
 			s.settings.unreported = false
 			s.endReleases()

@@ -39,6 +39,9 @@ type transaction struct {
 	// owesSnapshot says that a hit stood in for a query that would have taken the first snapshot.
 	owesSnapshot bool
 
+	// readIn is the oldest generation whose plans found a statement of the transaction to write nothing.
+	readIn *generation
+
 	pending writeSet
 	commits []*commit
 }
@@ -67,6 +70,7 @@ func (t *transaction) inBlock() bool { return t.status != wire.Idle && t.sure() 
 func (t *transaction) reset() {
 	t.status, t.deferred = wire.Idle, false
 	t.wrote, t.isolated, t.owesSnapshot = false, false, false
+	t.readIn = nil
 	t.pending.reset()
 }
 

@@ -50,7 +50,7 @@ func TestExplain(t *testing.T) {
 	explain("SELECT random()").expect(3, "cached no", "random")
 	explain("SELECT * FROM missing").expect(3, "cached no", "missing")
 	explain("SELEC 1").expect(3, "no (unparsed)")
-	explain("DELETE FROM products").expect(3, "no (not_a_read)")
+	explain("DELETE FROM products").expect(3, "no (not a read)")
 	explain(readProduct, "-d", "missing").expect(1, "does not exist")
 
 	type explanation struct {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"errors"
 	"io"
 	"net"
 	"syscall"
@@ -43,13 +44,12 @@ func (s *Socket) Write(buf []byte) (int, error) {
 func (s *Socket) try(fd uintptr) (done bool) {
 	for len(s.unsent) > 0 && s.failure == nil {
 		n, err := writeSocket(fd, s.unsent)
-		switch err { //nolint:errorlint // a bare errno
-		case nil:
+		switch {
+		case err == nil:
 			s.unsent = s.unsent[n:]
-		case syscall.EAGAIN:
+		case errors.Is(err, syscall.EAGAIN):
 			return false
-		case syscall.EINTR:
-		default:
+		case !errors.Is(err, syscall.EINTR):
 			s.failure = err
 		}
 	}

@@ -139,7 +139,7 @@ func TestSoak(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer redis.Stop()
+	defer func() { _ = redis.Stop() }()
 	config := func(node int, ttl string) string {
 		return fmt.Sprintf("[cache]\nsize = \"8MB\"\nttl = %q\n[fleet]\nredis = %q\n[pool]\nmode = %q\nsize = 4\n[log]\nlevel = \"error\"",
 			ttl, redis.URL(), []string{"session", "transaction"}[node])

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/pgmemo/pgmemo/cache"
@@ -123,28 +123,25 @@ func (s *Server) logIn(conn net.Conn) (*session, error) {
 }
 
 func (s *Server) authenticate(ctx context.Context, t *tuning, hello *login.Hello) (*session, error) {
-	if t.pooled {
-		// Each login opens an upstream connection, and a crowd of them must not use up Postgres's.
-		select {
-		case s.shield.logins <- struct{}{}:
-			// A client that stalls at the password prompt must not keep the others out.
-			leave := sync.OnceFunc(func() { <-s.shield.logins })
-			defer time.AfterFunc(slowLogin, leave).Stop()
-			defer leave()
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
 	dialled := cache.Now()
-	upstream, credential, err := s.gate.Login(ctx, hello, t.carries)
+	var upstream *login.Server
+	var o *origin
+	var err error
+	if t.pooled {
+		upstream, o, err = s.pooledLogin(ctx, hello)
+	} else {
+		var credential *login.Credential
+		upstream, credential, err = s.gate.Login(ctx, hello, t.carries)
+		o = newOrigin(hello, credential)
+	}
 	if err != nil {
 		return nil, err
 	}
-	session := s.newSession(hello.Conn, newOrigin(hello, credential), s.database(hello.Database))
+	session := s.newSession(hello.Conn, o, s.database(hello.Database))
 	pid := upstream.Key.PID
-	if t.pooled && credential != nil {
-		// That backend will serve others, whom pg_terminate_backend must not hit. No process has an id this high.
-		pid |= 1 << 30
+	if t.pooled && o.credential != nil {
+		// Its backends serve others, whom pg_terminate_backend must not hit. No process has an id this high.
+		session.pool, pid = s.pool(session), 1<<30|rand.Uint32N(1<<30)
 	}
 	session.key = newCancelKey(pid, hello.Minor)
 	s.clients.register(session)
@@ -154,21 +151,22 @@ func (s *Server) authenticate(ctx context.Context, t *tuning, hello *login.Hello
 	for name, value := range upstream.Status {
 		session.settings.report(name, value)
 	}
+	session.settings.changes = 0
 	session.out.Add(upstream.Greeting)
 	session.out.Buf = wire.AppendKeyData(session.out.Buf, session.key.PID, session.key.Secret)
 	session.ready()
-	first := s.newLink(upstream, session, dialled)
-	switch {
-	case !t.pooled:
-		session.adopt(first)
-	case credential == nil:
-		session.log().Warn("this login method gives pgmemo nothing to log in again with, so the client keeps a connection of its own")
-		session.adopt(first)
-	default:
-		session.pool = s.pool(session)
-		session.pool.offer(first)
+	if upstream.Conn != nil {
+		first := s.newLink(upstream, session, dialled)
+		if session.pool != nil {
+			session.pool.offer(first)
+		} else {
+			session.adopt(first)
+		}
+		first.start()
 	}
-	first.start()
-	session.log().Info("client connected")
+	if t.pooled && session.pool == nil {
+		session.log().Warn("this login method gives pgmemo nothing to log in again with, so the client keeps a connection of its own")
+	}
+	session.log().Info("client connected", "judged", upstream.Conn != nil)
 	return session, nil
 }

@@ -243,7 +243,7 @@ func (s *session) currentState(c *call, gen *generation) (*state, error) {
 	if gen = s.db.generation.Load(); gen == nil || !c.shape.ProbeSafe && !s.unengaged() {
 		return nil, nil
 	}
-	st, err := s.probe(gen, false)
+	st, err := s.findState(gen)
 	if s.server.behindPooler.Load() {
 		c.unplanned = reasonPooler
 		return nil, err

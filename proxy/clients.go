@@ -22,6 +22,8 @@ type origin struct {
 	credential *login.Credential
 	// initial is what a connection opened with params has by way of settings.
 	initial *carried
+	// surge is nil unless the login was pooled, and others may repeat it.
+	surge *surge
 }
 
 func newOrigin(hello *login.Hello, credential *login.Credential) *origin {

@@ -36,6 +36,9 @@ func (d *database) beginCommit(slots []slot.ID, effects query.Effects, plannedIn
 	if effects&query.Schema != 0 {
 		slots = append(slots, d.slots.Schema())
 	}
+	if effects&(query.Opaque|query.Schema) != 0 {
+		slots = append(slots, slot.Logins)
+	}
 	c := &commit{db: d, effects: effects}
 	if effects&query.Opaque != 0 {
 		c.began = cache.Now()

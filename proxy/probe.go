@@ -96,7 +96,7 @@ func (s *session) probe(gen *generation, carry bool) (*state, error) {
 		s.server.foundPooler()
 	}
 	st := s.newState(gen, &r)
-	s.settings.state, s.settings.debug = st, isOn(r.Debug)
+	s.settings.learn(st)
 	s.tx.isolated = s.tx.isolated || !s.unengaged() && !isReadCommitted(r.Isolation)
 	if carry {
 		s.settings.carried, s.settings.uncarried = s.settings.carriedFrom(&r, st), false
@@ -124,6 +124,7 @@ func (s *session) newState(gen *generation, r *report) *state {
 	st := &state{
 		spelling:         digestOf(r.Keyed),
 		enabled:          r.Cache == "" || isOn(r.Cache),
+		debug:            isOn(r.Debug),
 		readCommitted:    isReadCommitted(r.DefaultIsolation),
 		statementTimeout: parseTimeout(r.StatementTimeout),
 		lockTimeout:      parseTimeout(r.LockTimeout),

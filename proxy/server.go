@@ -50,6 +50,7 @@ type Server struct {
 	workers   sync.WaitGroup
 	listeners []net.Listener
 	clients   clientSet
+	surges    surges
 	shutdown  sync.Once
 
 	draining, behindPooler atomic.Bool
@@ -72,6 +73,7 @@ func New(o Options) (*Server, error) {
 		shapes:    query.NewShapes(cfg.Limits.MemoBytes),
 		clock:     cache.NewClock(),
 		shield:    newShield(cfg, o.Log),
+		surges:    surges{byKind: map[string]*surge{}},
 		databases: map[string]*database{},
 		pools:     map[poolKey]*pool{},
 	}
@@ -227,6 +229,7 @@ func (s *Server) regenerateAll() {
 func (s *Server) tidy() {
 	for pause(s.ctx, tidyInterval) {
 		now := cache.Now()
+		s.surges.forgetCalm()
 		for _, p := range s.allPools() {
 			p.closeIdle(now - cache.Time(s.tuning.Load().Pool.IdleTimeout))
 		}

@@ -32,8 +32,8 @@ type state struct {
 	scope    *analysis.Scope
 	// values has the settings that were asked for by name; nil is one that does not exist.
 	values map[string]*string
-	// enabled is pgmemo.cache, and readCommitted the default isolation level.
-	enabled, readCommitted        bool
+	// enabled is pgmemo.cache, debug pgmemo.debug, and readCommitted the default isolation level.
+	enabled, debug, readCommitted bool
 	statementTimeout, lockTimeout time.Duration
 }
 
@@ -45,7 +45,7 @@ type settings struct {
 	changedInTx bool
 	// afterTx is the state that returns then, if only SET LOCAL was used.
 	afterTx *state
-	// changes counts the times that the state may have changed.
+	// changes counts the times that the state may have changed since the login.
 	changes int
 
 	// dialect follows ParameterStatus, which lags behind while unreported is set.
@@ -60,6 +60,8 @@ type settings struct {
 	uncarried bool
 	debug     bool
 }
+
+func (st *settings) learn(now *state) { st.state, st.debug = now, now.debug }
 
 func (st *settings) forget() {
 	st.state = nil

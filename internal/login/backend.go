@@ -25,6 +25,8 @@ type Server struct {
 	// Status holds the settings that Postgres reported.
 	Status map[string]string
 	Key    CancelKey
+	// Precedent is set by Login, unless the password cannot be checked again or may be good only once, as with RADIUS.
+	Precedent *Precedent
 
 	route route
 }

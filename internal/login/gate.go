@@ -1,8 +1,8 @@
 // Package login takes an accepted socket to two authenticated connections.
 //
-// Postgres judges every login: each one opens a connection as the client's
-// role, and succeeds only if that does. Messages are read exactly, so both
-// connections are handed over with nothing left in a buffer.
+// Postgres is the judge: a login opens a connection as the client's role, and
+// succeeds only if that does, or if it repeats one that just did. Messages are
+// read exactly, so both connections are handed over with nothing left in a buffer.
 package login
 
 import (

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -83,6 +84,8 @@ type front struct {
 	*Gate
 	port   int
 	logins chan outcome
+	// precedent, if set, is what logins repeat.
+	precedent atomic.Pointer[Precedent]
 }
 
 type outcome struct {
@@ -127,7 +130,14 @@ func (f *front) serve(ctx context.Context, conn net.Conn, wantCredential bool) e
 	if err != nil || h.Cancel != nil {
 		return err
 	}
-	server, credential, err := f.Login(ctx, h, wantCredential)
+	var server *Server
+	var credential *Credential
+	if p := f.precedent.Load(); p != nil {
+		// One that no longer holds still has the client checked first, and gives a connection to copy.
+		server, credential, err = f.Repeat(ctx, h, p, func() bool { return false })
+	} else {
+		server, credential, err = f.Login(ctx, h, wantCredential)
+	}
 	if err != nil {
 		return err
 	}

@@ -60,11 +60,13 @@ func (g *Gate) Login(ctx context.Context, h *Hello, wantCredential bool) (*Serve
 		sendLast(h.Conn, appendFailure(a.owed, err))
 		return nil, nil, err
 	}
-	server.Greeting = append(a.owed, server.Greeting...)
-	c := a.credential
-	if a.backend.first.kind != pgproto3.AuthTypeOk && c.md5 == "" && c.scram == nil {
+	c, method := a.credential, a.backend.first.kind
+	if method != pgproto3.AuthTypeOk && c.md5 == "" && c.scram == nil {
 		c = nil
+	} else if method != pgproto3.AuthTypeCleartextPassword {
+		server.Precedent = &Precedent{h.setup, c, Server{Greeting: server.Greeting, Status: server.Status}}
 	}
+	server.Greeting = append(a.owed, server.Greeting...)
 	return server, c, nil
 }
 
@@ -115,22 +117,30 @@ func (a *attempt) ask(kind uint32, data []byte) ([]byte, error) {
 	return m.Body(), nil
 }
 
-func (a *attempt) usePassword() error {
+func (a *attempt) askPassword() (string, error) {
 	if !private(a.Conn) {
-		return refusal(codeInvalidAuthorization, "Postgres asks for a password in the clear, which pgmemo takes only over TLS")
+		return "", refusal(codeInvalidAuthorization, "Postgres asks for a password in the clear, which pgmemo takes only over TLS")
 	}
 	response, err := a.ask(pgproto3.AuthTypeCleartextPassword, nil)
 	if err != nil {
-		return err
+		return "", err
 	}
 	password, rest, whole := bytes.Cut(response, []byte{0})
 	if !whole || len(rest) > 0 {
-		return refusal(codeProtocolViolation, "invalid password packet size")
+		return "", refusal(codeProtocolViolation, "invalid password packet size")
 	}
 	if len(password) == 0 {
-		return refusal(codeInvalidPassword, "empty password returned by client")
+		return "", refusal(codeInvalidPassword, "empty password returned by client")
 	}
-	a.credential.setPassword(string(password))
+	return string(password), nil
+}
+
+func (a *attempt) usePassword() error {
+	password, err := a.askPassword()
+	if err != nil {
+		return err
+	}
+	a.credential.setPassword(password)
 	a.credential.scram, err = a.credential.present(a.backend, a.setup.Policy)
 	return err
 }

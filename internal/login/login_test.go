@@ -79,6 +79,16 @@ func TestMethods(t *testing.T) {
 				refused(t, dsn+" user=nobody", "28P01", `password authentication failed for user "nobody"`)
 			}
 			refused(t, dsn+" dbname=absent", "3D000", `database "absent" does not exist`)
+
+			if repeatable := test.credential && test.role != "clear"; (first.server.Precedent != nil) != repeatable {
+				t.Fatalf("the precedent is %v", first.server.Precedent)
+			}
+			f.precedent.Store(first.server.Precedent)
+			f.admitted(t, dsn)
+			c.psql(t, f, keys)
+			if test.role != "trusted" {
+				refused(t, dsn+" password=wrong", "28P01", `password authentication failed for user "`+test.role)
+			}
 		})
 	}
 }

@@ -17,7 +17,7 @@ const (
 	kindCluster kind = iota + 1
 	kindSchema
 	kindRows
-	kindOpaque
+	kindLogins
 	kindUnfed
 	kindTable
 	kindColumn
@@ -42,6 +42,9 @@ func derive(parent ID, k kind, detail uint64) ID {
 // Cluster is disturbed by whatever may change any answer in any database.
 var Cluster = derive(0, kindCluster, 0)
 
+// Logins is disturbed by whatever may change who can log in.
+var Logins = derive(Cluster, kindLogins, 0)
+
 // Fingerprint is disturbed by a purge of the statements with that fingerprint.
 func Fingerprint(fingerprint uint64) ID { return derive(Cluster, kindPurge, fingerprint) }
 
@@ -56,10 +59,6 @@ func (d Database) Schema() ID { return derive(ID(d), kindSchema, 0) }
 
 // Rows is disturbed when any row of any table may have changed.
 func (d Database) Rows() ID { return derive(ID(d), kindRows, 0) }
-
-// Opaque is busy while a write with unknown effects may commit. It is never
-// stamped: what the write did is stamped afterwards, from the feed or broadly.
-func (d Database) Opaque() ID { return derive(ID(d), kindOpaque, 0) }
 
 // Unfed is disturbed when rows that the change feed does not report may have changed.
 func (d Database) Unfed() ID { return derive(ID(d), kindUnfed, 0) }

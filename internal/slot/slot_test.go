@@ -17,7 +17,7 @@ func known(values ...Value) Known { return Known{OK: true, Values: values} }
 func TestNamesDiffer(t *testing.T) {
 	ids := []ID{Cluster, Fingerprint(1), Fingerprint(2)}
 	for _, db := range []Database{ForDatabase("a"), ForDatabase("b")} {
-		ids = append(ids, db.Schema(), db.Rows(), db.Opaque(), db.Unfed())
+		ids = append(ids, db.Schema(), db.Rows(), db.Unfed())
 		for oid := range uint32(20) {
 			table := NewTable(db, oid, newTable().Keys, id)
 			ids = append(ids, table.Whole(), table.Any(), table.Purged())

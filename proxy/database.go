@@ -32,7 +32,7 @@ type database struct {
 
 	// generation is nil while pgmemo is not watching the catalog.
 	generation atomic.Pointer[generation]
-	// changedAt is when the last generation ended.
+	// changedAt is when the generation last changed.
 	changedAt atomic.Int64
 	// checkedAt is when the last good check of the catalog began.
 	checkedAt atomic.Int64
@@ -159,9 +159,10 @@ func (d *database) replaceGeneration(gen *generation) {
 	// The commits in progress may touch more than their plans said.
 	d.blind.Add(int64(d.narrowCommits))
 	d.narrowCommits = 0
+	// Also for the first, since a role's defaults may have changed before the watch began.
+	d.changedAt.Store(cache.Now())
 	if old := d.generation.Swap(gen); old != nil {
 		old.end()
-		d.changedAt.Store(cache.Now())
 	}
 	d.server.clock.Stamp(d.slots.Schema())
 }

@@ -19,6 +19,8 @@ import (
 const (
 	judgedAtOnce  = 20
 	judgedASecond = 10
+	// maxRepeats bounds the clients that wait at pgmemo's own prompt, each with a guess that Postgres will not see.
+	maxRepeats = 256
 )
 
 // surges tracks the kinds of pooled login that have lately succeeded.
@@ -29,9 +31,11 @@ type surges struct {
 
 // surge is a run of logins of one kind.
 type surge struct {
+	db     *database
 	judged *rate.Limiter
-	// latest is nil if a login has failed since.
 	latest atomic.Pointer[verdict]
+	// failedAt voids all earlier verdicts, and repeats counts the logins in progress that rest on one.
+	failedAt, repeats atomic.Int64
 	// firstState is that of a session which has changed nothing yet.
 	firstState atomic.Pointer[state]
 }
@@ -43,12 +47,12 @@ type verdict struct {
 	asked     cache.Time
 }
 
-// find returns nil unless the kind is known or create is set.
-func (ss *surges) find(kind string, create bool) *surge {
+// find returns nil unless the kind is known, or its database is given.
+func (ss *surges) find(kind string, db *database) *surge {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	if ss.byKind[kind] == nil && create {
-		ss.byKind[kind] = &surge{judged: rate.NewLimiter(judgedASecond, judgedAtOnce)}
+	if ss.byKind[kind] == nil && db != nil {
+		ss.byKind[kind] = &surge{db: db, judged: rate.NewLimiter(judgedASecond, judgedAtOnce)}
 	}
 	return ss.byKind[kind]
 }
@@ -59,29 +63,67 @@ func (ss *surges) forgetCalm() {
 	maps.DeleteFunc(ss.byKind, func(_ string, s *surge) bool { return s.judged.Tokens() >= judgedAtOnce })
 }
 
-func (s *Server) holds(v *verdict) bool {
-	return v != nil && since(v.asked) < outsideBound && s.peers.serving(cache.Now()) &&
-		s.clock.Fresh([]slot.ID{slot.Cluster, slot.Logins}, v.stamp)
+// loginsAlike reports whether the catalog is known to have no trigger that could tell two logins apart.
+func (d *database) loginsAlike() bool {
+	gen := d.generation.Load()
+	return gen != nil && d.watched(cache.Now()) && d.checkedAt.Load() > d.changedAt.Load() && !gen.watch.upstream.Load().LoginTriggers
+}
+
+func (run *surge) holds(v *verdict) bool {
+	s := run.db.server
+	return v != nil && v.asked > run.failedAt.Load() && since(v.asked) < outsideBound && run.db.loginsAlike() &&
+		s.peers.serving(cache.Now()) && s.clock.Fresh([]slot.ID{slot.Cluster, slot.Logins}, v.stamp)
+}
+
+// record keeps v unless Postgres has since accepted a login that began later, perhaps with a new password.
+func (run *surge) record(v *verdict) {
+	for old := run.latest.Load(); (old == nil || old.asked < v.asked) && !run.latest.CompareAndSwap(old, v); {
+		old = run.latest.Load()
+	}
+}
+
+// spare returns nil if Postgres is to judge the login. Otherwise the caller must count down repeats.
+func (run *surge) spare() *verdict {
+	if run == nil || run.judged.Allow() {
+		return nil
+	}
+	if v := run.latest.Load(); run.holds(v) {
+		if run.repeats.Add(1) <= maxRepeats {
+			return v
+		}
+		run.repeats.Add(-1)
+	}
+	return nil
 }
 
 // pooledLogin logs a client in. The server has no Conn if Postgres was spared the login.
 func (s *Server) pooledLogin(ctx context.Context, hello *login.Hello) (upstream *login.Server, o *origin, err error) {
 	kind := hello.Kind()
-	run := s.surges.find(kind, false)
+	run := s.surges.find(kind, nil)
 	var credential *login.Credential
-	if v := s.verdictFor(run); v != nil {
-		upstream, credential, err = s.gate.Repeat(ctx, hello, v.precedent, func() bool { return s.holds(v) })
+	if v := run.spare(); v != nil {
+		defer run.repeats.Add(-1)
+		upstream, credential, err = v.precedent.Repeat(hello, func(c *login.Credential) (*login.Server, error) {
+			if run.holds(v) {
+				return nil, nil
+			}
+			defer s.shield.awaitLoginTurn(ctx)()
+			return s.gate.Dial(ctx, c, hello.Params)
+		})
 	} else {
 		v = &verdict{stamp: s.clock.Now(), asked: cache.Now()}
-		if upstream, credential, err = s.judge(ctx, hello); err == nil && upstream.Precedent != nil {
-			run, v.precedent = s.surges.find(kind, true), upstream.Precedent
-			run.latest.Store(v)
+		leave := s.shield.awaitLoginTurn(ctx)
+		upstream, credential, err = s.gate.Login(ctx, hello, true)
+		leave()
+		if err == nil && upstream.Precedent != nil {
+			run, v.precedent = s.surges.find(kind, s.database(hello.Database)), upstream.Precedent
+			run.record(v)
 		}
 	}
 	if err != nil {
 		if run != nil {
 			// The next ones go to Postgres, which knows of a new password, and logs and delays wrong guesses.
-			run.latest.Store(nil)
+			run.failedAt.Store(cache.Now())
 		}
 		return nil, nil, err
 	}
@@ -90,34 +132,22 @@ func (s *Server) pooledLogin(ctx context.Context, hello *login.Hello) (upstream 
 	return upstream, o, nil
 }
 
-// verdictFor returns nil if Postgres is to judge the login.
-func (s *Server) verdictFor(run *surge) *verdict {
-	if run == nil || run.judged.Allow() {
-		return nil
-	}
-	if v := run.latest.Load(); s.holds(v) {
-		return v
-	}
-	return nil
-}
-
-// judge opens an upstream connection for a login. A crowd of them must not use up Postgres's.
-func (s *Server) judge(ctx context.Context, hello *login.Hello) (*login.Server, *login.Credential, error) {
+// awaitLoginTurn keeps a crowd of logins from using up Postgres's connections. It also returns when ctx ends.
+func (sh *shield) awaitLoginTurn(ctx context.Context) (leave func()) {
 	select {
-	case s.shield.logins <- struct{}{}:
+	case sh.logins <- struct{}{}:
 	case <-ctx.Done():
-		return nil, nil, ctx.Err()
+		return func() {}
 	}
+	release := sync.OnceFunc(func() { <-sh.logins })
 	// A client that stalls at the password prompt must not keep the others out.
-	leave := sync.OnceFunc(func() { <-s.shield.logins })
-	defer time.AfterFunc(slowLogin, leave).Stop()
-	defer leave()
-	return s.gate.Login(ctx, hello, true)
+	timer := time.AfterFunc(slowLogin, release)
+	return func() { timer.Stop(); release() }
 }
 
 // findState probes, but only once for all the sessions of a surge that have changed nothing.
 func (s *session) findState(gen *generation) (*state, error) {
-	if s.origin.surge == nil || s.link != nil || s.settings.changes > 0 {
+	if s.origin.surge == nil || s.link != nil || s.settings.changes > 0 || !s.db.loginsAlike() {
 		return s.probe(gen, false)
 	}
 	shared := &s.origin.surge.firstState

@@ -1,8 +1,14 @@
 package proxy_test
 
 import (
+	"crypto/md5"
+	"fmt"
+	"net"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgproto3"
 
 	"github.com/pgmemo/pgmemo/internal/localpg"
 	"github.com/pgmemo/pgmemo/internal/localpg/pgtest"
@@ -26,18 +32,19 @@ func (r *rig) logIn(password, sql string) string {
 	return c.query(sql)
 }
 
+func (r *rig) spared() int { return strings.Count(r.Logs(), `"judged":false`) }
+
 // surge logs in until Postgres has been spared that many logins.
 func (r *rig) surge(password string, spared int) {
 	r.t.Helper()
-	count := func() int { return strings.Count(r.Logs(), `"judged":false`) }
-	goal := count() + spared
+	goal := r.spared() + spared
 	eventually(r.t, "logins are repeated", func() bool {
 		for range 10 {
 			if got := r.logIn(password, hotRead); got != "item 1" {
 				r.t.Fatal(got)
 			}
 		}
-		return count() >= goal
+		return r.spared() >= goal
 	})
 }
 
@@ -87,5 +94,53 @@ func TestASurgeAdmitsNobodyWhomPostgresWouldRefuse(t *testing.T) {
 	eventually(t, "the old password is refused", func() bool { return r.logIn("secret", hotRead) == "error 28P01" })
 	if got := r.logIn("new", hotRead); got != "item 1" {
 		t.Errorf("the new password: %q", got)
+	}
+}
+
+func TestARefusalAlsoStopsTheLoginsAtThePrompt(t *testing.T) {
+	r := newSurgeRig(t)
+	r.surge("secret", 1)
+	conn, err := net.Dial("tcp", r.Addr)
+	must(t, err)
+	defer conn.Close()
+	waiting := pgproto3.NewFrontend(conn, conn)
+	waiting.Send(&pgproto3.StartupMessage{ProtocolVersion: pgproto3.ProtocolVersion30, Parameters: map[string]string{"user": "app", "database": r.db}})
+	must(t, waiting.Flush())
+	prompt, err := waiting.Receive()
+	must(t, err)
+	salt := prompt.(*pgproto3.AuthenticationMD5Password).Salt
+
+	r.outside("alter role app nologin")
+	eventually(t, "a login is refused", func() bool { return r.logIn("secret", hotRead) == "error 28000" })
+	waiting.Send(&pgproto3.PasswordMessage{Password: fmt.Sprintf("md5%x", md5.Sum(fmt.Appendf(nil, "%x%s", md5.Sum([]byte("secretapp")), salt[:])))})
+	must(t, waiting.Flush())
+	for {
+		reply, err := waiting.Receive()
+		must(t, err)
+		switch reply := reply.(type) {
+		case *pgproto3.ReadyForQuery:
+			t.Fatal("the client was admitted")
+		case *pgproto3.ErrorResponse:
+			if reply.Code != "28000" {
+				t.Errorf("refused with %+v", reply)
+			}
+			return
+		}
+	}
+}
+
+func TestALoginTriggerSeesEveryLogin(t *testing.T) {
+	r := newSurgeRig(t, "create function greet() returns event_trigger language plpgsql as $$ begin end $$")
+	r.surge("secret", 1)
+	// Postgres has the syntax only from 17 on.
+	r.client().expect("create event trigger greeting on sql_drop execute function greet(); update pg_event_trigger set evtevent = 'login'", "")
+	before := r.spared()
+	for began := time.Now(); time.Since(began) < time.Second; { // several checks of the catalog
+		if got := r.logIn("secret", hotRead); got != "item 1" {
+			t.Fatal(got)
+		}
+	}
+	if spared := r.spared() - before; spared > 0 {
+		t.Errorf("%d logins did not reach Postgres", spared)
 	}
 }

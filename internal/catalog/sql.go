@@ -11,7 +11,8 @@ const serverSQL = `select pg_current_snapshot(), current_database(), current_set
 		else left(pg_walfile_name(pg_current_wal_lsn()), 8) end,
 	(select count(*) from pg_auth_members) + (select count(*) from pg_policy),
 	case when current_setting('server_version_num')::int < 150000 then 0 -- where reading a counter waits for the collector
-		else pg_stat_get_tuples_deleted('pg_auth_members'::regclass) + pg_stat_get_tuples_deleted('pg_policy'::regclass) end`
+		else pg_stat_get_tuples_deleted('pg_auth_members'::regclass) + pg_stat_get_tuples_deleted('pg_policy'::regclass) end,
+	exists (select from pg_event_trigger where evtenabled <> 'D' and evtevent = 'login')`
 
 // sharedStampSQL covers what any answer may depend on. Only a superuser can see the row versions of roles.
 const sharedStampSQL = `select hashtextextended(concat_ws(' ',

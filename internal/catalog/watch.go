@@ -21,6 +21,8 @@ type Server struct {
 	Standby               bool
 	Started, ConfigLoaded time.Time
 	SystemID, Timeline    string
+	// LoginTriggers says that this database runs code at each login.
+	LoginTriggers bool
 }
 
 // observation is what the last successful check saw.
@@ -140,11 +142,12 @@ func (c *Catalog) observe(ctx context.Context) (observation, error) {
 		return observation{}, fmt.Errorf("reading the server's state: %w", err)
 	}
 	return observation{snapshot: string(row[0]), database: string(row[1]), rights: tally{rows: rights, deleted: deleted}, server: Server{
-		Version:      version,
-		Standby:      string(row[3]) == "t",
-		Started:      time.UnixMicro(started),
-		ConfigLoaded: time.UnixMicro(configLoaded),
-		SystemID:     string(row[6]),
-		Timeline:     string(row[7]),
+		Version:       version,
+		Standby:       string(row[3]) == "t",
+		Started:       time.UnixMicro(started),
+		ConfigLoaded:  time.UnixMicro(configLoaded),
+		SystemID:      string(row[6]),
+		Timeline:      string(row[7]),
+		LoginTriggers: string(row[10]) == "t",
 	}}, nil
 }

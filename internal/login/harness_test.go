@@ -134,7 +134,7 @@ func (f *front) serve(ctx context.Context, conn net.Conn, wantCredential bool) e
 	var credential *Credential
 	if p := f.precedent.Load(); p != nil {
 		// One that no longer holds still has the client checked first, and gives a connection to copy.
-		server, credential, err = f.Repeat(ctx, h, p, func() bool { return false })
+		server, credential, err = p.Repeat(h, func(c *Credential) (*Server, error) { return f.Dial(ctx, c, h.Params) })
 	} else {
 		server, credential, err = f.Login(ctx, h, wantCredential)
 	}

@@ -1,7 +1,6 @@
 package login
 
 import (
-	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"fmt"
@@ -24,18 +23,21 @@ type Precedent struct {
 }
 
 // Repeat is Login with no trip to Postgres: the client must prove what the client of p did, whose
-// Kind was the same. The server then has no Conn. If p no longer holds by the time
-// that the client has answered, Postgres is asked after all.
-func (g *Gate) Repeat(ctx context.Context, h *Hello, p *Precedent, holds func() bool) (*Server, *Credential, error) {
+// Kind was the same. The server then has no Conn. Since p may lapse while the client answers,
+// recheck is called afterwards, and may ask Postgres after all and return its server.
+func (p *Precedent) Repeat(h *Hello, recheck func(*Credential) (*Server, error)) (*Server, *Credential, error) {
 	a := &attempt{Hello: h, owed: h.negotiation, credential: p.credential}
-	server := new(p.server)
+	var server *Server
 	err := a.proveAgain()
-	if err == nil && !holds() {
-		server, err = g.Dial(ctx, p.credential, h.Params)
+	if err == nil {
+		server, err = recheck(p.credential)
 	}
 	if err != nil {
 		sendLast(h.Conn, appendFailure(a.owed, err))
 		return nil, nil, err
+	}
+	if server == nil {
+		server = new(p.server)
 	}
 	server.Greeting = append(challenge{kind: pgproto3.AuthTypeOk}.append(a.owed), server.Greeting...)
 	return server, p.credential, nil

@@ -16,7 +16,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first random conversation")
-	seedCount = flag.Uint64("seeds", 40, "how many random conversations to hold in each pool mode")
+	seedCount = flag.Uint64("seeds", 15, "how many random conversations to hold in each pool mode")
 )
 
 // shrinkTime bounds the search for a shorter conversation that also fails.

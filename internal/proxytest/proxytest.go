@@ -78,6 +78,9 @@ func (p *Proxy) parse(t testing.TB, toml string) *config.Config {
 	if cfg.Listen == config.Default().Listen {
 		cfg.Listen = "127.0.0.1:0"
 	}
+	if cfg.Cache.Size == config.Default().Cache.Size {
+		cfg.Cache.Size = 16 << 20 // the race detector is slow to set up and clear a large store
+	}
 	p.level.Set(cfg.Log.Level)
 	return cfg
 }

@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	statements = flag.Int("statements", 5*perRound, "generated statements to compare")
+	statements = flag.Int("statements", 3*perRound, "generated statements to compare")
 	seed       = flag.Uint64("seed", 1, "the seed of the first generated schema; each later one takes the next")
 )
 

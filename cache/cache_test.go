@@ -148,3 +148,30 @@ func TestFlights(t *testing.T) {
 		t.Error("a flight that has landed took a waiter")
 	}
 }
+
+func TestEmptyResultsPastTheirShareAreKeptOnlyIfTheyComeAgain(t *testing.T) {
+	const capacity = 1 << 20
+	store := newStore(t, capacity)
+	put := func(key string) {
+		store.Put(&Entry{Key: []byte(key), Empty: true})
+		store.entries.Wait()
+	}
+	crawl := func(prefix string) {
+		for i := range 20 * recentCount {
+			put(fmt.Sprint(prefix, i))
+		}
+	}
+	crawl("first")
+	put("twice")
+	if store.Get([]byte("twice")) == nil {
+		t.Error("the latest empty result is not found")
+	}
+	put("twice")
+	crawl("second")
+	if store.Get([]byte("twice")) == nil {
+		t.Error("an empty result that came twice was not kept")
+	}
+	if _, held := store.Usage(); held > capacity/16 {
+		t.Errorf("the crawl holds %d bytes", held)
+	}
+}

@@ -15,6 +15,10 @@ const (
 	recentMaxSize = 4096
 	// bytesPerCounter gives ristretto several frequency counters for each entry that fits.
 	bytesPerCounter = 64
+	// Once empty results hold 1/emptyShare of the store, another is kept only when it comes again.
+	emptyShare = 32
+	// bytesPerSighting remembers about as many keys as the store could hold empty results.
+	bytesPerSighting = 512
 )
 
 var seed = maphash.MakeSeed()
@@ -26,11 +30,16 @@ type Store struct {
 	entries      *ristretto.Cache[uint64, *Entry]
 	recent       [recentCount]atomic.Pointer[Entry]
 	count, bytes atomic.Int64
+
+	emptyBytes  atomic.Int64
+	emptyBudget int64
+	// sightings holds parts of the hashes of empty results that were turned away.
+	sightings []atomic.Uint32
 }
 
 // NewStore returns a store that holds about capacity bytes.
 func NewStore(capacity int64) (*Store, error) {
-	s := &Store{}
+	s := &Store{emptyBudget: capacity / emptyShare, sightings: make([]atomic.Uint32, capacity/bytesPerSighting+1)}
 	entries, err := ristretto.NewCache(&ristretto.Config[uint64, *Entry]{
 		NumCounters:        max(capacity/bytesPerCounter, 1024),
 		MaxCost:            capacity,
@@ -59,12 +68,11 @@ func (s *Store) Get(key []byte) *Entry {
 	return e
 }
 
-// Put stores an entry. Unless it loses its place to more popular ones, the next Get finds it.
+// Put stores an entry. Unless it loses its place to others, the next Get finds it.
 func (s *Store) Put(e *Entry) {
 	h, size := hash(e.Key), e.size()
-	if s.entries.Set(h, e, size) {
-		s.count.Add(1)
-		s.bytes.Add(size)
+	if s.admits(h, e) && s.entries.Set(h, e, size) {
+		s.account(e, 1)
 	}
 	if size <= recentMaxSize {
 		s.recent[h%recentCount].Store(e)
@@ -72,6 +80,15 @@ func (s *Store) Put(e *Entry) {
 	}
 	// Waiting also keeps large entries from piling up in ristretto's queue.
 	s.entries.Wait()
+}
+
+// admits keeps a crawl over absent keys from filling memory with answers that nobody reads again.
+func (s *Store) admits(h uint64, e *Entry) bool {
+	if !e.Empty || s.emptyBytes.Load() < s.emptyBudget {
+		return true
+	}
+	tag := uint32(h >> 32)
+	return s.sightings[h%uint64(len(s.sightings))].Swap(tag) == tag
 }
 
 // Usage returns how many entries and bytes are held.
@@ -82,7 +99,15 @@ func (s *Store) Close() { s.entries.Close() }
 
 func (s *Store) forget(e *Entry) {
 	if e != nil {
-		s.count.Add(-1)
-		s.bytes.Add(-e.size())
+		s.account(e, -1)
+	}
+}
+
+func (s *Store) account(e *Entry, sign int64) {
+	size := sign * e.size()
+	s.count.Add(sign)
+	s.bytes.Add(size)
+	if e.Empty {
+		s.emptyBytes.Add(size)
 	}
 }

@@ -9,7 +9,7 @@ import (
 const (
 	heartbeatInterval = 100 * time.Millisecond
 	// batchInterval is the least time between probes made for the sake of commits.
-	batchInterval = 2 * time.Millisecond
+	batchInterval = 4 * time.Millisecond
 	// stalledInterval is the most, reached while a commit stays invisible.
 	stalledInterval = 20 * time.Millisecond
 )

@@ -20,7 +20,8 @@ func memoryCases(o Options) []benchCase {
 			run: pgbench{scripts: inline(distinct), mode: simple, transactions: results/usualClients + 1}.run},
 		{name: fmt.Sprintf("result of %g GB", o.Scale), targets: small, once: true, run: largeResult(o.scaled(1_000_000))},
 		{name: fmt.Sprint(o.scaled(10_000), " idle clients"), targets: []target{pgbouncer.pooling(), pgmemo.pooling()}, once: true, run: idleClients},
-		{name: fmt.Sprintf("watching %d of %d tables", o.scaled(200), tables), targets: []target{pgmemo}, data: manyTables(tables), once: true, run: watchTables},
+		{name: fmt.Sprintf("watching %d of %d tables", o.scaled(200), tables), data: manyTables(tables), once: true, fresh: true, run: watchTables,
+			targets: []target{pgmemo.with("feed off", feedOff), pgmemo}},
 	}
 }
 
@@ -51,24 +52,24 @@ func manyTables(n int) *dataset {
 	}}
 }
 
-// watchTables measures the CPU that pgmemo and Postgres use together while each table in use is read once a second.
+// watchTables measures the CPU that pgmemo and Postgres use together on being ready to serve the tables.
 func watchTables(ctx context.Context, t turn) (sample, error) {
 	conn, err := pgconn.Connect(ctx, url(t.port))
 	if err != nil {
 		return sample{}, err
 	}
 	defer conn.Close(ctx)
-	useTables := func() (time.Duration, error) {
-		for i := range t.scaled(200) {
-			if _, err := discard(ctx, conn, fmt.Sprintf("SELECT * FROM t%d WHERE id = 1", i)); err != nil {
-				return 0, err
-			}
+	for i := range t.scaled(200) {
+		if _, err := discard(ctx, conn, fmt.Sprintf("SELECT * FROM t%d WHERE id = 1", i)); err != nil {
+			return sample{}, err
 		}
-		time.Sleep(time.Second)
-		return time.Second, nil
 	}
-	if _, err := useTables(); err != nil {
-		return sample{}, err
+	// The watcher has nothing to compare until something commits.
+	commit := func() (time.Duration, error) {
+		const pause = 200 * time.Millisecond
+		time.Sleep(pause)
+		_, err := t.cluster.admin.Exec(ctx, "SELECT pg_current_xact_id()")
+		return pause, err
 	}
 	var pids []int
 	err = t.cluster.admin.QueryRow(ctx, "SELECT array_agg(pid) FROM pg_stat_activity WHERE datname = $1", database).Scan(&pids)
@@ -82,7 +83,7 @@ func watchTables(ctx context.Context, t turn) (sample, error) {
 	}
 	start := time.Now()
 	// The kernel counts in hundredths of a second, so one turn is too short.
-	if _, err := repeat(ctx, 5*t.length(), useTables); err != nil {
+	if _, err := repeat(ctx, 5*t.length(), commit); err != nil {
 		return sample{}, err
 	}
 	after, err := cpuTime(pids)

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	checkInterval = 300 * time.Millisecond
+	checkInterval = 400 * time.Millisecond
 	// maxWatched bounds the definitions held, absent names included. Past it the catalog starts afresh.
 	maxWatched = 100_000
 )

@@ -12,7 +12,7 @@ import (
 
 func latencyCases(Options) []benchCase {
 	const slow = "cache.ttl = '2s'\ncache.allow_functions = ['slowly']\n"
-	read := pgbench{scripts: inline("SELECT slowly(stock) FROM products WHERE id = 1;"), mode: prepared, clients: 100, logAll: true}
+	read := pgbench{scripts: inline("SELECT slowly(stock) FROM products WHERE id = 1;"), mode: prepared, clients: 100, logAll: true, settled: true}
 	return []benchCase{
 		{name: "outside commit to fresh answer", targets: []target{pgmemo, pgmemo.with("feed off", feedOff)}, writes: true, fresh: true, run: outsideCommits},
 		{

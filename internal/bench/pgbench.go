@@ -45,6 +45,8 @@ type pgbench struct {
 	clients int // usualClients if 0
 	// logAll logs every transaction's time. Otherwise it is one in twenty, so that logging does not slow the client.
 	logAll bool
+	// settled leaves out of the times each client's first transaction, which meets a cold backend.
+	settled bool
 	// transactions is how many each client runs, in place of running for the turn's length.
 	transactions int
 	tls          bool
@@ -96,9 +98,14 @@ func (p pgbench) run(ctx context.Context, t turn) (sample, error) {
 	if err != nil {
 		return sample{}, err
 	}
+	if p.settled {
+		log = firstTransactions.ReplaceAll(log, nil)
+	}
 	latencies, err := microseconds(string(log), 2)
 	return summarize(rate, latencies, p.logAll), err
 }
+
+var firstTransactions = regexp.MustCompile(`(?m)^\d+ [01] .*\n`)
 
 func findNumber(pattern *regexp.Regexp, report string) (float64, error) {
 	m := pattern.FindStringSubmatch(report)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,6 +37,10 @@ func (l *lab) runCase(ctx context.Context, c benchCase) outcome {
 	}
 	defer l.markWritten(c)
 
+	// A pgmemo that stood by would have Postgres decode the writes of another's turn.
+	if c.writes && len(slices.DeleteFunc(slices.Clone(c.targets), func(t target) bool { return t.kind != kindPgmemo })) > 1 {
+		c.fresh = true
+	}
 	rounds := l.Rounds
 	if c.once {
 		rounds = 1

@@ -126,9 +126,8 @@ func scaleCases(o Options) []benchCase {
 	bounds := []target{postgres, pgmemo, ceiling}
 	cases := []benchCase{
 		pointCase("1 client", bounds, pgbench{mode: prepared, clients: 1}),
-		// These two count transactions, because pgbench would spend the turn's time on connecting.
-		pointCase("256 clients", bounds, pgbench{mode: prepared, clients: 256, transactions: 300 * o.Seconds}),
-		// PgBouncer before 1.21 cannot pool prepared statements.
+		longer(4, pointCase("256 clients", bounds, pgbench{mode: prepared, clients: 256})),
+		// PgBouncer before 1.21 cannot pool prepared statements. pgbench would spend a timed turn on connecting.
 		pointCase("2000 clients", []target{pgbouncer.pooling(), pgmemo.pooling(), ceiling},
 			pgbench{mode: simple, clients: 2000, transactions: 30 * o.Seconds}),
 	}
@@ -149,6 +148,16 @@ func scaleCases(o Options) []benchCase {
 		pointCase("TLS", oneHop, pgbench{mode: prepared, tls: true}),
 		pointCase("pool modes", []target{pgbouncer.pooling(), pgmemo, pgmemo.pooling()}, pgbench{mode: simple}),
 		manyEntries(o.scaled(1_000_000)))
+}
+
+// longer stretches the turns of a case in which starting the backends would take up much of one.
+func longer(times int, c benchCase) benchCase {
+	run := c.run
+	c.run = func(ctx context.Context, t turn) (sample, error) {
+		t.seconds *= times
+		return run(ctx, t)
+	}
+	return c
 }
 
 func (o Options) scaled(n int) int { return max(1, int(o.Scale*float64(n))) }

@@ -24,12 +24,9 @@ func latencyCases(Options) []benchCase {
 			},
 			// A target that stood idle during the others' turns would start with an expired entry.
 			fresh: true,
-			warm: func(ctx context.Context, t turn) (sample, error) {
-				t.seconds = 1
-				return read.run(ctx, t)
-			},
+			warm:  pgbench{scripts: read.scripts, mode: prepared, transactions: 1}.run,
 			run: func(ctx context.Context, t turn) (sample, error) {
-				t.seconds = max(t.seconds, 3) // Longer than the entry lives.
+				t.seconds = max(t.seconds, 5) // Longer than it takes to connect and for the entry to expire.
 				return read.run(ctx, t)
 			},
 		},

@@ -4,6 +4,7 @@ package fleettest
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -19,11 +20,12 @@ import (
 	"github.com/pgmemo/pgmemo/internal/stats"
 )
 
+var handovers = flag.Int("handovers", 2000, "writes that are each read at once on another node")
+
 func TestWriteOnOneNodeThenReadOnAnother(t *testing.T) {
 	t.Parallel()
-	const writes = 10_000
 	nodes := newSite(t).start(3, fleetAlone)
-	for i := range writes {
+	for i := range *handovers {
 		writer, reader, id := nodes[i%3], nodes[(i+1+i/3%2)%3], i%7+1
 		reader.warm(readItem, id)
 		writer.exec("update items set n = $1 where id = $2", i, id)

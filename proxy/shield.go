@@ -1,7 +1,9 @@
 package proxy
 
 import (
+	"context"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -96,4 +98,17 @@ func (s *session) enterBulkhead(f *fill) error {
 		return s.refuse(cancelledByUser)
 	}
 	return s.refuse(errorMessage(codeTooManyConnections, "too many reads are waiting for Postgres (pgmemo's [protect] settings); try again"))
+}
+
+// awaitLoginTurn keeps a crowd of logins from using up Postgres's connections. It also returns when ctx ends.
+func (sh *shield) awaitLoginTurn(ctx context.Context) (leave func()) {
+	select {
+	case sh.logins <- struct{}{}:
+	case <-ctx.Done():
+		return func() {}
+	}
+	release := sync.OnceFunc(func() { <-sh.logins })
+	// A client that stalls at the password prompt must not keep the others out.
+	timer := time.AfterFunc(slowLogin, release)
+	return func() { timer.Stop(); release() }
 }

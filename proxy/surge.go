@@ -5,7 +5,6 @@ import (
 	"maps"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/time/rate"
 
@@ -130,19 +129,6 @@ func (s *Server) pooledLogin(ctx context.Context, hello *login.Hello) (upstream 
 	o = newOrigin(hello, credential)
 	o.surge = run
 	return upstream, o, nil
-}
-
-// awaitLoginTurn keeps a crowd of logins from using up Postgres's connections. It also returns when ctx ends.
-func (sh *shield) awaitLoginTurn(ctx context.Context) (leave func()) {
-	select {
-	case sh.logins <- struct{}{}:
-	case <-ctx.Done():
-		return func() {}
-	}
-	release := sync.OnceFunc(func() { <-sh.logins })
-	// A client that stalls at the password prompt must not keep the others out.
-	timer := time.AfterFunc(slowLogin, release)
-	return func() { timer.Stop(); release() }
 }
 
 // findState probes, but only once for all the sessions of a surge that have changed nothing.
